@@ -1,0 +1,1 @@
+"""The `admit` command, one module per verb."""

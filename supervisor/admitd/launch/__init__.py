@@ -1,0 +1,1 @@
+"""Starts, limits, pauses and stops process trees."""

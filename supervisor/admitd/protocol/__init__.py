@@ -1,0 +1,1 @@
+"""The varlink interface: framing, messages and addresses."""

@@ -1,0 +1,1 @@
+"""Measures, creates and removes folders with their owner's rights."""
