@@ -1,0 +1,49 @@
+"""Counts what a folder holds privately."""
+
+import os
+
+from .kernel import HANDLE, opened
+from .operations import Measure
+from .paths import absolute
+from .results import Failed, Kept, Problem, Usage, Why, text
+from .walk import Walk
+
+
+class _Tally(Walk):
+    def __init__(self, max_entries: int) -> None:
+        super().__init__()
+        self.max_entries = max_entries
+        self.bytes = 0
+        self.inodes: set[int] = set()  # a file that is renamed during the walk can be met twice
+
+    def count(self, status: os.stat_result) -> bool:
+        if status.st_ino in self.inodes:
+            return False
+        self.inodes.add(status.st_ino)
+        self.bytes += status.st_blocks * 512
+        return True
+
+    def file(self, name: str, status: os.stat_result) -> None:
+        self._check_bound()
+        if status.st_nlink == 1:
+            self.count(status)
+
+    def wants(self, name: str, status: os.stat_result) -> bool:
+        self._check_bound()
+        return self.count(status)
+
+    def blocked(self, kept: Kept) -> None:
+        if kept.why is not Why.MOUNT:
+            raise Failed(Problem.DOUBT, f"{kept.detail or 'Moved during the scan'}: {text(kept.path)}")
+
+    def _check_bound(self) -> None:
+        if self.scanned > self.max_entries:
+            raise Failed(Problem.LIMIT, f"more than {self.max_entries} entries")
+
+
+def measure(operation: Measure) -> Usage:
+    tally = _Tally(operation.max_entries)
+    with opened(absolute(operation.path), HANDLE | os.O_DIRECTORY) as top:
+        tally.count(os.fstat(top))
+        tally.run(top)
+    return Usage(tally.bytes, len(tally.inodes))
