@@ -1,0 +1,179 @@
+"""Runs a command so that nothing but its wait tells it from the bare one."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from admitd.cli import calls, ending, terminal
+from admitd.client.finder import Finder
+from admitd.client.job import Command, Run
+from admitd.core.errors import AdmitError
+from admitd.keeper import attached, process
+from admitd.keeper.attached import KeptChild
+from admitd.keeper.family import Family
+from admitd.protocol.ops import Wait, alongside, block, drive, within
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from admitd.cli.parse import Arguments
+    from admitd.client.job import Child
+    from admitd.keeper.family import Exit
+    from admitd.protocol.link import Json
+    from admitd.protocol.ops import Op
+
+_ASKS_TO_END = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
+_TERMINAL_STOPS = {_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU}
+_PASSED_ON = {
+    *_ASKS_TO_END,
+    *_TERMINAL_STOPS,
+    *(_signal.SIGALRM, _signal.SIGCONT, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGWINCH),
+    *range(_signal.SIGRTMIN, _signal.SIGRTMAX + 1),
+}
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """Python adds LC_CTYPE to its own in the C locale."""
+    try:
+        with open("/proc/self/environ", "rb", buffering=0) as file:
+            entries = [entry.partition(b"=") for entry in file.readall().split(b"\0")]
+    except OSError:
+        return dict(os.environb)
+    return {name: value for name, equals, value in entries if name and equals}
+
+
+def prepare() -> list[int]:
+    """Call before anything is opened. Returns the descriptors that the command is to inherit."""
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # the daemon cancels the request of a caller that dies
+    return [fd for fd in process.open_descriptors() if os.get_inheritable(fd)]
+
+
+class Foreground(Run):
+    def __init__(
+        self, method: str, parameters: Json, command: Command, inherited: list[int], arguments: Arguments
+    ) -> None:
+        super().__init__(calls.link(), method, parameters, command)
+        self._inherited, self._arguments = inherited, arguments
+        self._may_retry = method == "Resume" or bool(parameters.get("retry"))
+        self._stop_asked = False
+        self._keepers: list[int] = []
+        if not arguments.get("quiet"):
+            self.on_update = terminal.show_waiting
+
+    def main(self) -> int:
+        quiet, result = bool(self._arguments.get("quiet")), drive(self.run())
+        execution, end = result.execution, result.exit
+        if end and (complaint := end.complaint(self.command.argv[0], self.command.placed(execution).folder)):
+            terminal.say(complaint)
+        if result.unreported:
+            terminal.say(f"the daemon could not be told how execution {execution['id']} ended: {result.unreported}")
+            return end.returncode if end else AdmitError.exit_status
+        if result.joined and not quiet:
+            terminal.say(
+                f"execution {execution['id']} has this key, so the command was not run again; "
+                f"its outcome is {execution['outcome'] or 'not known yet'}"
+            )
+        status = ending.conclude(execution, quiet=quiet)
+        if self._arguments.get("json"):
+            from admitd.protocol.fastjson import dumps
+
+            print(dumps(execution).decode(), file=sys.stderr, flush=True)  # stdout is the command's
+        if execution["ended"] is not None:
+            self._collect()
+        return status
+
+    def spawn(self, command: Command, execution: Json) -> Op[Child]:
+        terminal.end_waiting()
+        if self._keepers and not self._arguments.get("quiet"):
+            for note in execution["notes"]:
+                terminal.say(note)
+        if self._may_retry and 0 in self._inherited:
+            self.rewind(0)
+        control, theirs = attached.control_pair()
+        mask = process.block_signals()
+        try:
+            if (pid := os.fork()) == 0:
+                try:
+                    control.close()
+                    reaping = _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+                    family = Family(
+                        command.argv,
+                        command.environment,
+                        command.folder,
+                        mask,
+                        lambda: _signal.signal(_signal.SIGCHLD, reaping),
+                    )
+                    attached.keep(theirs, family)
+                finally:
+                    os._exit(0)
+        finally:
+            process.restore_signals(mask)
+            theirs.close()
+        self._keepers.append(pid)
+        child = KeptChild(control)
+        yield from child.ready()
+        return child
+
+    def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
+        assert isinstance(child, KeptChild)
+        before = {number: _signal.getsignal(number) for number in _PASSED_ON}
+        signals = process.signal_pipe(_PASSED_ON)
+        child.on_stop = self._stop_too
+        if not self._may_retry:
+            self._let_go_of_descriptors()
+        try:
+            return (yield from alongside(super().supervise(child, execution), self._pass_on(signals, child, execution)))
+        finally:
+            # The command has ended, and a second Ctrl-C should not keep that from being recorded.
+            for number in _PASSED_ON if self._may_retry else _TERMINAL_STOPS:
+                _signal.signal(number, before[number] or _signal.SIG_DFL)
+            os.close(signals)
+            os.close(_signal.set_wakeup_fd(-1))
+
+    def _pass_on(self, signals: int, child: KeptChild, execution: Json) -> Op[None]:
+        while True:
+            yield Wait([signals])
+            numbers = os.read(signals, 256)
+            for number in numbers:
+                self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
+                child.signal(number)
+            if execution["elastic"] and not {*_ASKS_TO_END, _signal.SIGTSTP}.isdisjoint(numbers):
+                yield from _wake(execution["id"])
+
+    def _stop_too(self, number: int) -> None:
+        """The shell watches this process. A stop that the terminal did not cause, such as a pause, is not for it."""
+        if number in _TERMINAL_STOPS or self._stop_asked:
+            number = number if number in _TERMINAL_STOPS else _signal.SIGTSTP
+            handler = _signal.signal(number, _signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+            _signal.signal(number, handler)
+
+    def _let_go_of_descriptors(self) -> None:
+        """Whoever is at the other end of a pipe must see it close when the command closes it."""
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in self._inherited:
+            if fd != 2:
+                os.dup2(null, fd, inheritable=False)
+        os.close(null)
+
+    def _collect(self) -> None:
+        """So that `time` counts the command, and no zombie is left to a container's first process."""
+        for pid in self._keepers:
+            try:
+                pidfd = os.pidfd_open(pid)
+                if block(Wait([pidfd], timeout=0.1)):
+                    os.waitpid(pid, 0)
+            except OSError:
+                pass
+
+
+def _wake(id: int) -> Op[None]:
+    link = Finder(start=False).link()
+    try:
+        yield from within(2, link.call("Wake", {"id": id}))
+    except (AdmitError, TimeoutError):
+        pass  # without a daemon nothing stays paused for long
+    finally:
+        link.close()

@@ -1,0 +1,66 @@
+"""The `admit` program."""
+
+from __future__ import annotations
+
+import _signal
+import os
+import sys
+
+from admitd.cli import terminal
+from admitd.cli.parse import HelpWanted, parse
+from admitd.core.errors import AdmitError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+def _dispatch(words: list[str]) -> int:
+    if words == ["--version"]:
+        from admitd import __version__
+
+        print(f"admit {__version__}")
+        return 0
+    try:
+        arguments = parse(words)
+    except HelpWanted as wanted:
+        from admitd.cli.help import text
+
+        print(text(wanted.topic), file=sys.stdout if words else sys.stderr)
+        return 0 if words else AdmitError.exit_status
+    verb = __import__(f"admitd.cli.verbs.{arguments.verb.split()[0]}", fromlist=["main"])
+    status: int = verb.main(arguments)
+    return status
+
+
+def main() -> NoReturn:
+    """A negative status is a signal to die by. The interpreter's own shutdown is left out, for speed."""
+    try:
+        status = _dispatch(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+    except AdmitError as error:
+        terminal.say(error.message)
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = -_signal.SIGINT
+    except BrokenPipeError:
+        status = -_signal.SIGPIPE
+    except OSError as error:
+        terminal.say(f"{error.strerror or error}{f': {os.fsdecode(error.filename)}' if error.filename else ''}")
+        status = AdmitError.exit_status
+    terminal.end_waiting()
+    if status < 0:
+        _die_by(-status)
+    os._exit(status)
+
+
+def _die_by(number: int) -> NoReturn:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core is the one that is wanted
+    if number != _signal.SIGKILL:
+        _signal.signal(number, _signal.SIG_DFL)
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {number})
+    os.kill(os.getpid(), number)
+    os._exit(128 + number)

@@ -1,0 +1,8 @@
+"""admit bind"""
+
+from admitd.cli import calls
+from admitd.cli.parse import Arguments
+
+
+def main(arguments: Arguments) -> int:
+    return calls.change(arguments, "Bind", id=arguments.number(0), pid=arguments.number(1))

@@ -1,0 +1,23 @@
+"""admit resume"""
+
+import os
+
+from admitd.cli import calls, foreground
+from admitd.cli.parse import Arguments
+from admitd.cli.verbs.submit import detach
+from admitd.client.job import Command
+from admitd.core.text import from_wire, to_wire
+
+
+def main(arguments: Arguments) -> int:
+    given = [to_wire(os.fsencode(word)) for word in arguments.command]
+    parameters = arguments.wants() | {"id": arguments.number(), "command": given}
+    if arguments.get("detach"):
+        return detach(arguments, "Resume", **parameters)
+    inherited = foreground.prepare()
+    recorded = calls.call("Show", id=arguments.number())["execution"]
+    environment, folder = foreground.original_environment(), from_wire(recorded["cwd"]) if recorded["cwd"] else None
+    if folder and b"PWD" in environment:
+        environment[b"PWD"] = folder
+    command = Command([from_wire(word) for word in recorded["command"]], environment, folder)
+    return foreground.Foreground("Resume", parameters, command, inherited, arguments).main()

@@ -1,0 +1,9 @@
+"""admit status"""
+
+from admitd.cli import calls
+from admitd.cli.parse import Arguments
+
+
+def main(arguments: Arguments) -> int:
+    calls.print_json(calls.call("GetStatus")["status"])
+    return 0

@@ -1,0 +1,8 @@
+"""admit stop"""
+
+from admitd.cli import calls
+from admitd.cli.parse import Arguments
+
+
+def main(arguments: Arguments) -> int:
+    return calls.change_each(arguments, "Stop")

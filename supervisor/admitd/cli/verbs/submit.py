@@ -1,0 +1,30 @@
+"""admit submit"""
+
+import os
+
+from admitd.cli import calls, terminal
+from admitd.cli.foreground import original_environment
+from admitd.cli.parse import Arguments
+from admitd.client import request
+
+
+def main(arguments: Arguments) -> int:
+    environment, argv = original_environment(), [os.fsencode(word) for word in arguments.command]
+    parameters = arguments.wants() | request.about_command(argv, os.getcwdb(), environment)
+    return detach(arguments, "Submit", **parameters)
+
+
+def detach(arguments: Arguments, method: str, **parameters: object) -> int:
+    inherit = request.inheritance(original_environment())
+    reply = calls.call(method, **parameters, inherit=inherit, token=request.token())
+    execution = reply["execution"]
+    if not arguments.get("quiet"):
+        if reply["joined"]:
+            terminal.say(f"execution {execution['id']} has this key, so nothing new was queued")
+        for note in execution["notes"]:
+            terminal.say(note)
+    if arguments.get("json"):
+        calls.print_json(execution)
+    else:
+        print(execution["id"])
+    return 0

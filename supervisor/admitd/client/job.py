@@ -1,0 +1,163 @@
+"""Running a command as an execution: wait, start it held, let it go once it is bound, and report its end."""
+
+from __future__ import annotations
+
+import os
+
+from admitd.client.request import token
+from admitd.core.errors import AdmitError, Lapsed, Requeued
+from admitd.core.text import from_wire
+from admitd.protocol.link import Unreachable
+from admitd.protocol.ops import alongside, within
+from admitd.protocol.variables import workspace_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Protocol
+
+    from admitd.keeper.family import Exit
+    from admitd.protocol.link import Json, Link
+    from admitd.protocol.ops import Op
+
+    class Child(Protocol):
+        """A command that is held before its exec."""
+
+        pid: int
+        keeper: int | None
+
+        def go(self) -> None: ...
+        def wait(self) -> Op[Exit | None]: ...
+        def leave(self) -> None: ...
+        def close(self) -> None: ...
+
+
+_CLEAN_UP = 45.0
+
+
+class Command:
+    def __init__(self, argv: Sequence[bytes], environment: Mapping[bytes, bytes], folder: bytes | None) -> None:
+        """Without a folder it runs where its caller is."""
+        self.argv, self.environment, self.folder = argv, environment, folder
+
+    def placed(self, execution: Json) -> Command:
+        """In the execution's workspaces, if it has any."""
+        if not execution["workspace"]:
+            return self
+        worktree = execution["directory"] if execution["workspace"] != execution["scratch"] else None
+        added = {
+            name.encode(): from_wire(path) for name, path in workspace_variables(execution["scratch"], worktree).items()
+        }
+        return Command(self.argv, {**self.environment, **added}, from_wire(worktree) if worktree else self.folder)
+
+
+class Ending:
+    """`exit` is None if the command was not run by this call, or if its keeper was killed."""
+
+    def __init__(
+        self, execution: Json, exit: Exit | None, *, joined: bool = False, unreported: str | None = None
+    ) -> None:
+        self.execution, self.exit, self.joined = execution, exit, joined
+        self.unreported = unreported  # why the daemon could not be told
+
+
+class Run:
+    """One request, through all of its attempts. A subclass says how the command is started."""
+
+    on_update: Callable[[Json], None] | None = None
+
+    def __init__(self, link: Link, method: str, parameters: Json, command: Command) -> None:
+        self.link, self.command = link, command
+        self._method, self._parameters = method, parameters | {"attached": True, "token": token()}
+        self._running: tuple[Child, Json] | None = None
+        self._input_at: int | None = None
+
+    def spawn(self, command: Command, execution: Json) -> Op[Child]:
+        raise NotImplementedError
+
+    def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
+        child.go()
+        return (yield from alongside(child.wait(), self.link.attend(), *self.meanwhile()))
+
+    def meanwhile(self) -> list[Op[None]]:
+        """What must go on for as long as the job's processes do."""
+        return []
+
+    def rewind(self, stdin: int) -> None:
+        """Give each attempt the same input, if it comes from a file."""
+        try:
+            if self._input_at is None:
+                self._input_at = os.lseek(stdin, 0, os.SEEK_CUR)
+            else:
+                os.lseek(stdin, self._input_at, os.SEEK_SET)
+        except OSError:
+            pass
+
+    def run(self) -> Op[Ending]:
+        try:
+            while (ending := (yield from self._attempt())) is None:
+                pass
+        except (GeneratorExit, Unreachable):
+            raise
+        except BaseException as error:
+            if self._running or not isinstance(error, AdmitError):
+                yield from self._clean_up()
+            raise
+        finally:
+            if self._running:
+                self._running[0].close()
+        return ending
+
+    def _attempt(self) -> Op[Ending | None]:
+        """None if there is to be another."""
+        link = self.link
+        reply = yield from link.call(self._method, self._parameters, self.on_update)
+        execution = reply["execution"]
+        if reply["joined"]:
+            return Ending((yield from link.call("Wait", {"id": execution["id"]}))["execution"], None, joined=True)
+        own = {"id": execution["id"], "attempt": execution["attempt"]}
+        try:
+            child = yield from self.spawn(self.command.placed(execution), execution)
+        except AdmitError:
+            yield from self._clean_up()
+            raise
+        try:
+            execution = (yield from link.call("Start", own | {"pid": child.pid, "keeper": child.keeper}))["execution"]
+        except BaseException as error:
+            child.close()
+            if isinstance(error, Lapsed):  # this process was stopped, as by Ctrl-Z, while its turn came and went
+                self._parameters["token"] = token()
+            if isinstance(error, Requeued | Lapsed):
+                return None
+            raise
+        self._running = child, own
+        end = yield from self.supervise(child, execution)
+        self._running = None
+        try:
+            if self._parameters.get("keep_background"):
+                child.leave()
+            execution = yield from self._finish(own, end)
+        except AdmitError as error:
+            return Ending(execution, end, unreported=error.message)
+        finally:
+            child.close()
+        return Ending(execution, end) if execution["attempt"] == own["attempt"] else None
+
+    def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
+        reply = yield from alongside(self.link.call("Finish", own | (end.report() if end else {})), *self.meanwhile())
+        execution: Json = reply["execution"]
+        return execution
+
+    def _clean_up(self) -> Op[None]:
+        """Have the job stopped, and record how it really ended."""
+
+        def stop() -> Op[None]:
+            yield from self.link.call("Withdraw", {"token": self._parameters["token"]})
+            if self._running:
+                child, own = self._running
+                yield from self._finish(own, (yield from alongside(child.wait(), *self.meanwhile())))
+
+        try:
+            yield from within(_CLEAN_UP, stop())
+        except (AdmitError, TimeoutError):
+            pass  # the daemon also notices when this process ends

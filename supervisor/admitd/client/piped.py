@@ -1,0 +1,116 @@
+"""A run whose input and output belong to a Python program."""
+
+import io
+import os
+import subprocess
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import IO, TYPE_CHECKING, Any
+
+from admitd.client.job import Command, Ending, Run
+from admitd.client.spawning import GatedChild, KeeperServer
+from admitd.protocol.ops import Op, Wait
+
+if TYPE_CHECKING:
+    from admitd.client.job import Child
+    from admitd.protocol.link import Json, Link
+
+Stream = int | IO[Any] | None  # as in subprocess
+
+
+class PipedRun(Run):
+    """What goes to a PIPE is collected in `captured`, afresh for each attempt."""
+
+    def __init__(
+        self,
+        link: "Link",
+        method: str,
+        parameters: "Json",
+        command: Command,
+        server: KeeperServer,
+        streams: tuple[Stream, Stream, Stream],
+    ) -> None:
+        super().__init__(link, method, parameters, command)
+        self._server, self._streams = server, streams
+        self.input: bytes | None = None
+        self.new_sink: Callable[[], IO[bytes]] = io.BytesIO
+        self._pipes: dict[int, IO[bytes]] = {}
+        self.captured: dict[int, IO[bytes]] = {}
+        self.on_start: Callable[[Json], None] | None = None
+
+    def run(self) -> Op[Ending]:
+        try:
+            return (yield from super().run())
+        finally:
+            self._drain()
+
+    def spawn(self, command: Command, execution: "Json") -> Op["Child"]:
+        self._drain()
+        with ExitStack() as theirs:
+            stdio: list[int] = []
+            for number, stream in enumerate(self._streams):
+                stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
+            self.rewind(stdio[0])
+            if execution["backend"] == "systemd" and GatedChild.can_start(command):
+                return GatedChild(command, stdio)
+            return (yield from self._server.spawn(command, stdio))
+
+    def supervise(self, child: "Child", execution: "Json") -> Op[Any]:
+        if self.on_start:
+            self.on_start(execution)
+        return super().supervise(child, execution)
+
+    def meanwhile(self) -> list[Op[None]]:
+        return [self._pump()] if self._pipes else []
+
+    def _open(self, number: int, stream: Stream, theirs: ExitStack) -> int:
+        if number == 0 and (self.input is not None or stream == subprocess.PIPE):
+            file = theirs.enter_context(open(os.memfd_create("input"), "w+b"))  # noqa: SIM115
+            file.write(self.input or b"")
+            file.seek(0)
+            return file.fileno()
+        if stream == subprocess.PIPE:
+            ours, fd = os.pipe()
+            os.set_blocking(ours, False)
+            if earlier := self.captured.get(number):
+                earlier.close()
+            self._pipes[ours] = self.captured[number] = self.new_sink()
+        elif stream == subprocess.DEVNULL or (stream is None and not _is_open(number)):
+            fd = os.open(os.devnull, os.O_RDWR)
+        else:
+            return number if stream is None else stream if isinstance(stream, int) else stream.fileno()
+        theirs.callback(os.close, fd)
+        return fd
+
+    def _pump(self) -> Op[None]:
+        while self._pipes:
+            for fd in (yield Wait(list(self._pipes))):
+                self._read(fd)
+
+    def _read(self, fd: int) -> bool:
+        try:
+            data = os.read(fd, 1 << 16)
+        except BlockingIOError:
+            return False
+        if data:
+            self._pipes[fd].write(data)
+        else:
+            del self._pipes[fd]
+            os.close(fd)
+        return bool(data)
+
+    def _drain(self) -> None:
+        """A process that was allowed to stay may write for ever, so this takes only what a pipe can hold."""
+        for fd in list(self._pipes):
+            for _ in range(16):
+                if not self._read(fd):
+                    break
+            if self._pipes.pop(fd, None):
+                os.close(fd)
+
+
+def _is_open(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False

@@ -1,0 +1,83 @@
+"""Options as people write them, turned into the parameters of a call."""
+
+from __future__ import annotations
+
+import os
+
+from admitd.core.errors import InvalidRequest
+from admitd.core.quantities import parse_percent, parse_size, parse_time
+from admitd.core.text import printable, to_wire
+from admitd.keeper.family import candidates
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from admitd.protocol.link import Json
+
+_SIZES = ("memory", "disk", "io_read", "io_write")
+_TIMES = ("max_wait", "timeout", "deadline")
+_LISTS = ("after", "needs", "uses")
+
+
+def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str) -> Json:
+    """Sizes and times may be text or numbers. `spell` gives an option's name for an error."""
+    found: Json = {}
+    for name, value in options.items():
+        if value is None or value is False:
+            continue
+        try:
+            if isinstance(value, str) and name in ("memory", "disk") and (percent := parse_percent(value)):
+                name, value = f"{name}_percent", percent
+            elif isinstance(value, str) and name in _SIZES:
+                value = parse_size(value.strip().removesuffix("/s") if name.startswith("io") else value)
+            elif isinstance(value, str) and name in _TIMES:
+                value = parse_time(value)
+            elif name in _LISTS:
+                value = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+            elif name == "worktree" and value is True:
+                value = "HEAD"
+            elif name == "path" and isinstance(value, str | bytes | os.PathLike):
+                value = to_wire(os.path.abspath(os.fsencode(value)))
+            elif isinstance(value, str):
+                value.encode()
+        except UnicodeEncodeError:
+            raise InvalidRequest(f"{spell(name)}: it must be UTF-8 text") from None
+        except ValueError as error:
+            raise InvalidRequest(f"{spell(name)}: {error}") from None
+        found[name] = value
+    return found
+
+
+def token() -> str:
+    return os.urandom(12).hex()
+
+
+def current_folder() -> bytes | None:
+    """None if it has been deleted."""
+    try:
+        return os.getcwdb()
+    except OSError:
+        return None
+
+
+def about_folder(folder: bytes | None) -> Json:
+    return {"cwd": to_wire(folder)} if folder else {}
+
+
+def about_command(argv: Sequence[bytes], folder: bytes | None, environment: Mapping[bytes, bytes]) -> Json:
+    found = about_folder(folder) | {"command": [to_wire(word) for word in argv]}
+    for path in candidates(argv[0], environment):
+        path = os.path.join(folder or b".", path)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            file, name = os.stat(path), printable(to_wire(os.path.basename(path)))[:128]
+            found["program"] = f"{name}@{file.st_dev:x}.{file.st_ino:x}.{file.st_ctime_ns:x}"
+            break
+    return found
+
+
+def inheritance(environment: Mapping[bytes, bytes]) -> Json:
+    """What a detached job takes over from this process."""
+    from admitd.keeper.inheritance import capture
+
+    return capture() | {"environment": [to_wire(name + b"=" + value) for name, value in environment.items()]}

@@ -1,0 +1,176 @@
+"""Starts held children for a Python program, without forking it."""
+
+import errno
+import marshal
+import os
+import shlex
+import signal
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+from admitd import keeper
+from admitd.client.job import Command
+from admitd.core.errors import LaunchFailed
+from admitd.keeper import inheritance
+from admitd.keeper.attached import KeptChild, control_pair
+from admitd.keeper.family import Exit
+from admitd.protocol.ops import Op, Wait
+
+SHELL = b"/bin/sh"
+_GATE = 9
+_SHELL_OWNS = frozenset({b"IFS", b"OPTIND", b"PPID", b"LINENO", b"admit_gate"})
+_PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int]) -> int:
+    """`fds` gives each of the child's descriptors its source. They are first moved clear of each other."""
+    high = max(*fds.values(), _GATE) + 1
+    actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
+    for i, target in enumerate(fds):
+        actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
+    return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=_PYTHON_IGNORES)
+
+
+class GatedChild:
+    """A shell that reads one line and then becomes the command. Its cgroup keeps its tree together."""
+
+    keeper: int | None = None
+
+    def __init__(self, command: Command, stdio: Sequence[int]) -> None:
+        self._gate, theirs = socket.socketpair()
+        try:
+            fds = {**dict(enumerate(stdio)), _GATE: theirs.fileno()}
+            self.pid = _spawn(self._argv(command), dict(command.environment), fds)
+        except BaseException:
+            self._gate.close()
+            raise
+        finally:
+            theirs.close()
+        self._pidfd = os.pidfd_open(self.pid)
+        self._exit: Exit | None = None
+        self._reaped = False
+
+    @staticmethod
+    def can_start(command: Command) -> bool:
+        """A shell drops or resets some variables. That is no loss only if the command is for a shell anyway."""
+        if _is_shell_line(command):
+            return True
+        return (
+            _shell_is_dash()
+            and not command.argv[0].startswith(b"-")
+            and b"PATH" in command.environment
+            and all(
+                name.isascii() and name.decode().isidentifier() and name not in _SHELL_OWNS
+                for name in command.environment
+            )
+        )
+
+    @staticmethod
+    def _argv(command: Command) -> list[bytes]:
+        script = f"read -r admit_gate <&{_GATE} || exit 125; "
+        if command.folder:
+            script += f"cd -P -- {shlex.quote(os.fsdecode(command.folder))} || exit 125; "
+        if _is_shell_line(command):
+            return [SHELL, b"-c", os.fsencode(f"{script}exec {_GATE}<&-\n") + command.argv[2], b"sh"]
+        for name in ("PWD", "OLDPWD"):
+            value = command.environment.get(name.encode())
+            script += f"unset {name}; " if value is None else f"{name}={shlex.quote(os.fsdecode(value))}; "
+        # The trap runs only if the exec fails.
+        script += f"trap 'echo >&{_GATE}' EXIT; {{ exec \"$@\"; }} {_GATE}>&-"
+        return [SHELL, b"-c", os.fsencode(script), b"admit", *command.argv]
+
+    def go(self) -> None:
+        with suppress(ConnectionError):
+            self._gate.send(b"\n", socket.MSG_NOSIGNAL)
+
+    def wait(self) -> Op[Exit | None]:
+        while not self._reaped:
+            if (yield Wait([self._pidfd])):
+                self._reap()
+        return self._exit
+
+    def leave(self) -> None:
+        pass
+
+    def close(self) -> None:
+        if not self._reaped:
+            with suppress(OSError):
+                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+            self._reap()
+        self._gate.close()
+        os.close(self._pidfd)
+
+    def _reap(self) -> None:
+        self._reaped = True
+        with suppress(ChildProcessError):  # the program ignores SIGCHLD, so the status is lost
+            _, status, usage = os.wait4(self.pid, 0)
+            self._exit = Exit(status, usage.ru_maxrss * 1024)
+            with suppress(OSError):
+                if self._gate.recv(1, socket.MSG_DONTWAIT):
+                    self._exit.error = errno.ENOENT if self._exit.returncode == 127 else errno.EACCES
+
+
+def _is_shell_line(command: Command) -> bool:
+    return len(command.argv) == 3 and list(command.argv[:2]) == [SHELL, b"-c"] and len(command.argv[2]) < 100_000
+
+
+@cache
+def _shell_is_dash() -> bool:
+    return os.path.basename(os.path.realpath(SHELL)) == b"dash"
+
+
+class KeeperServer:
+    """A small process that forks a keeper for each command. It starts on first use."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._server: tuple[int, socket.socket] | None = None
+
+    def spawn(self, command: Command, stdio: Sequence[int]) -> Op[KeptChild]:
+        control, theirs = control_pair()
+        child = KeptChild(control)
+        try:
+            with open(os.memfd_create("command"), "wb") as file:
+                folder = command.folder or os.getcwdb()
+                marshal.dump((list(command.argv), dict(command.environment), folder, inheritance.capture()), file)
+                file.flush()
+                try:
+                    self._send([theirs.fileno(), file.fileno(), *stdio])
+                finally:
+                    theirs.close()
+            yield from child.ready()
+        except BaseException:
+            child.close()
+            raise
+        return child
+
+    def close(self, *, own: bool = True) -> None:
+        """After a fork, the server is not the child's `own` to end."""
+        if self._server:
+            (pid, requests), self._server = self._server, None
+            with requests, suppress(ChildProcessError):
+                if own:
+                    requests.shutdown(socket.SHUT_RDWR)
+                    os.waitpid(pid, 0)
+
+    def _send(self, fds: list[int]) -> None:
+        with self._lock:
+            for _ in range(2):
+                try:
+                    socket.send_fds(self._requests(), [b"k"], fds)
+                except ConnectionError:
+                    self.close()
+                else:
+                    return
+        raise LaunchFailed("the process that forks keepers does not start")
+
+    def _requests(self) -> socket.socket:
+        if self._server is None:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs, open(os.devnull, "wb") as null:
+                fds = {0: theirs.fileno(), 1: null.fileno(), 2: null.fileno()}
+                self._server = _spawn(keeper.command("server"), {}, fds), ours
+        return self._server[1]

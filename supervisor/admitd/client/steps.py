@@ -1,0 +1,71 @@
+"""A step of a job: run once, and replayed from then on."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from admitd.core.quantities import MAX_STEP_OUTPUT
+from admitd.core.text import to_wire
+from admitd.protocol.ops import Wait
+
+if TYPE_CHECKING:
+    from admitd.protocol.link import Link
+    from admitd.protocol.ops import Op
+
+
+class StepResult(NamedTuple):
+    returncode: int
+    replayed: bool
+    output_lost: bool  # it succeeded before, and its output was too large to keep
+
+
+def step(
+    link: Link,
+    name: str,
+    argv: Sequence[bytes],
+    needs: Sequence[str],
+    write: Callable[[bytes], object],
+    *,
+    needs_output: bool,
+) -> Op[StepResult]:
+    """Its stdout goes to `write`. If that was too large to keep, a caller that `needs_output` has it run again."""
+    own = {"name": name, "command": [to_wire(word) for word in argv]}
+    answer = yield from link.call("BeginStep", own | {"needs": list(needs)})
+    lost = answer["done"] and answer["output"] is None
+    if answer["done"] and not (lost and needs_output):
+        write(a2b_base64(answer["output"] or ""))
+        return StepResult(0, replayed=True, output_lost=lost)
+    try:
+        code, kept = yield from _run(argv, write)
+    except OSError:
+        yield from link.call("EndStep", own | {"succeeded": False})
+        raise
+    output = b2a_base64(kept, newline=False).decode() if code == 0 and len(kept) <= MAX_STEP_OUTPUT else None
+    yield from link.call("EndStep", own | {"succeeded": code == 0, "output": output})
+    return StepResult(code, replayed=False, output_lost=lost)
+
+
+def _run(argv: Sequence[bytes], write: Callable[[bytes], object]) -> Op[tuple[int, bytearray]]:
+    """It ends with the command, not with its pipe, which something that it left running may hold."""
+    kept = bytearray()
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, close_fds=False) as process:
+        assert process.stdout
+        pipe, pidfd = process.stdout.fileno(), os.pidfd_open(process.pid)
+        try:
+            last_reads = 16  # what a pipe can hold
+            while last_reads and pipe in (ready := (yield Wait([pipe, pidfd]))) and (data := os.read(pipe, 1 << 16)):
+                write(data)
+                kept += data[: MAX_STEP_OUTPUT + 1 - len(kept)]
+                last_reads -= pidfd in ready
+            while not (yield Wait([pidfd])):
+                pass
+        except BaseException:
+            process.kill()
+            raise
+        finally:
+            os.close(pidfd)
+    return process.returncode, kept

@@ -1,0 +1,57 @@
+"""Results that come in pieces. `next` gives None after the last."""
+
+from __future__ import annotations
+
+from binascii import a2b_base64
+
+from admitd.protocol.link import Dropped
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from admitd.protocol.link import Json, Link
+    from admitd.protocol.ops import Op
+
+
+class Pages:
+    def __init__(self, link: Link, *, all: bool) -> None:
+        self._link, self._all = link, all
+        self._after: int | None = 0
+
+    def next(self) -> Op[list[Json] | None]:
+        if self._after is None:
+            return None
+        page = yield from self._link.call("List", {"all": self._all, "after": self._after})
+        self._after = page["next"]
+        return list(page["executions"])
+
+
+class Output:
+    def __init__(self, link: Link, id: int, *, follow: bool) -> None:
+        self._link, self._parameters = link, {"id": id, "offset": 0, "follow": follow}
+        self.dropped = 0  # bytes before the last piece that the bounded log no longer had
+
+    def next(self) -> Op[bytes | None]:
+        reply = yield from self._link.call("Logs", self._parameters)
+        self._parameters["offset"], self.dropped = reply["offset"], reply["dropped"]
+        return None if reply["end"] else a2b_base64(reply["data"])
+
+
+class Events:
+    """What happens while the daemon is away is not told."""
+
+    def __init__(self, link: Link, id: int | None) -> None:
+        self._link, self._id = link, id
+        self._subscribed = False
+
+    def next(self) -> Op[list[Json]]:
+        """The first answer is empty, and comes when the subscription stands."""
+        while True:
+            try:
+                if not self._subscribed:
+                    yield from self._link.send("Events", {"id": self._id}, more=True)
+                    self._subscribed = True
+                reply, _ = yield from self._link.receive()
+                return list(reply["events"])
+            except Dropped:
+                self._subscribed = False
+                yield from self._link.recover()

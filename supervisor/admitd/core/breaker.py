@@ -1,0 +1,206 @@
+"""The circuit breaker: when a shared thing is broken, the jobs that need it wait instead of failing one by one."""
+
+from collections.abc import Hashable
+from random import Random
+
+from admitd.core.books import Books
+from admitd.core.effects import Probe, ScopeChanged
+from admitd.core.errors import InvalidRequest, LimitReached
+from admitd.core.model import Blocker, Job, Outcome, State
+from admitd.core.quantities import format_time
+from admitd.core.scopes import HOST, INSTALLATION, INVOCATION, Phase, Scope, ScopeKey, covered
+
+WINDOW = 120.0
+DISTINCT = 3
+MAX_COOLDOWN = 900.0
+EXEC_PROVED_AFTER = 1.0  # a failed exec is reported at once, so a job that is still running has started well
+MAX_SCOPES = 500
+
+
+class Breaker:
+    def __init__(self, books: Books, random: Random) -> None:
+        self.books = books
+        self.random = random
+        self.scopes: dict[ScopeKey, Scope] = {}
+
+    # As a rule of admission
+
+    def shape(self, job: Job) -> Hashable:
+        return job.request.program, job.request.uses, job.attempt > 1 and job.id
+
+    def blockers(self, jobs: list[Job], now: float) -> list[Blocker]:
+        found = []
+        for job in jobs:
+            for scope in self._covering(job):
+                if scope.phase is Phase.CLOSED or (scope.phase is Phase.HALF_OPEN and scope.canary in (None, job.id)):
+                    continue
+                if scope.phase is Phase.OPEN:
+                    remedy = f"its cooldown ends in {format_time(scope.until - now)} and a canary succeeds"
+                elif scope.phase is Phase.PROBING:
+                    remedy = "its probe and then a canary succeed"
+                else:
+                    remedy = f"its canary, execution {scope.canary}, succeeds"
+                message = f"the breaker for {scope.name} is {scope.phase}: {scope.reason}"
+                found.append(Blocker("breaker", message, f"{remedy}; or `admit breaker reset`"))
+        return found
+
+    def hold(self, job: Job, now: float) -> None:
+        for scope in self._covering(job):
+            if scope.phase is Phase.HALF_OPEN and scope.canary is None and job.state is State.RESERVED:
+                scope.canary = scope.last_canary = job.id
+                scope.canary_since = now
+                self._changed(scope, f"execution {job.id} goes as the canary")
+
+    def let_go(self, job: Job, now: float) -> None:
+        for scope in self._covering(job):
+            if scope.canary == job.id:
+                scope.canary = None
+                self._changed(scope, f"its canary, execution {job.id}, is gone")
+        self.judge(job, now)
+
+    # Evidence
+
+    def judge(self, job: Job, now: float) -> None:
+        """A canary's result decides. An end that says nothing, such as a stop, makes way for the next canary."""
+        for scope in self._covering(job):
+            if scope.phase is not Phase.HALF_OPEN or scope.last_canary != job.id or job.started is None:
+                continue
+            if not job.exec_failed if scope.needs_only_exec else job.outcome is Outcome.SUCCEEDED:
+                self._close(scope, f"its canary, execution {job.id}, succeeded")
+            elif job.outcome is Outcome.FAILED and not scope.needs_only_exec:
+                self._open(scope, f"its canary, execution {job.id}, failed", now)
+
+    def report(self, job: Job, name: str, now: float, *, inside: bool, ok: bool, retry_after: float) -> Scope:
+        """A launcher's word. What a job says about itself reaches no further than its own retries."""
+        if name not in job.request.uses:
+            uses = ", ".join(job.request.uses) or "nothing"
+            raise InvalidRequest(f"execution {job.id} does not use {name}; its --uses named {uses}", job.id)
+        scope = self._scope(job, f"{INVOCATION}{job.id}" if inside else name, now)
+        if not ok:
+            self._fail(scope, job, "reported as failing", now, retry_after)
+        elif scope.phase is Phase.HALF_OPEN and scope.last_canary == job.id:
+            self._close(scope, f"its canary, execution {job.id}, was reported as working")
+        return scope
+
+    def exec_failed(self, job: Job, now: float) -> None:
+        """The program's file exists and cannot be run. A mistyped command has no file, and so no scope."""
+        if job.request.program and self._has_room(job.owner.uid, now):
+            self._fail(self._scope(job, INSTALLATION + job.request.program, now), job, "could not be executed", now)
+
+    def manager_failed(self, job: Job, now: float) -> None:
+        """The service manager failed for a reason that is none of the caller's making."""
+        scope = self.scopes.setdefault((None, HOST), Scope(owner=None, name=HOST))
+        self._fail(scope, job, "could not get a unit", now)
+
+    def probed(self, key: ScopeKey, failure: str | None, now: float) -> None:
+        scope = self.scopes.get(key)
+        if scope and scope.phase is Phase.PROBING:
+            if failure:
+                self._open(scope, f"its probe {failure}", now)
+            else:
+                self._half_open(scope, "its probe succeeded")
+
+    def reset(self, scope: Scope) -> None:
+        self._close(scope, "it was reset")
+
+    # The clock
+
+    def restore(self, scope: Scope) -> None:
+        if scope.phase is Phase.PROBING:
+            scope.phase = Phase.OPEN  # the probe ended with the last daemon, and is run again
+        self.scopes[scope.key] = scope
+
+    def next_due(self) -> float | None:
+        return min((scope.until for scope in self.scopes.values() if scope.phase is Phase.OPEN), default=None)
+
+    def tick(self, now: float) -> None:
+        for scope in list(self.scopes.values()):
+            if scope.phase is Phase.OPEN and now >= scope.until:
+                if scope.name in self.books.policy.probes:
+                    scope.phase = Phase.PROBING
+                    self._changed(scope, "its cooldown ended; probing")
+                    self.books.effects.append(Probe(scope))
+                else:
+                    self._half_open(scope, "its cooldown ended")
+            elif scope.phase is Phase.HALF_OPEN and scope.needs_only_exec and scope.canary == scope.last_canary:
+                job = self.books.running.get(scope.canary or 0)
+                if job and job.started is not None and now - job.started >= EXEC_PROVED_AFTER:
+                    self.judge(job, now)
+
+    def _covering(self, job: Job) -> list[Scope]:
+        return [self.scopes[key] for key in covered(job) if key in self.scopes] if self.scopes else []
+
+    def _scope(self, job: Job, name: str, now: float) -> Scope:
+        key = job.owner.uid, name
+        if key not in self.scopes:
+            if not self._has_room(job.owner.uid, now):
+                raise LimitReached(f"you have {MAX_SCOPES} failing scopes; clear some with `admit breaker reset`")
+            self.scopes[key] = Scope(owner=job.owner, name=name)
+        return self.scopes[key]
+
+    def _has_room(self, uid: int, now: float) -> bool:
+        """Makes room by forgetting scopes that are closed and quiet, or whose invocation has ended."""
+        own = [scope for key, scope in self.scopes.items() if key[0] == uid]
+        count = len(own)
+        for scope in own if count >= MAX_SCOPES else ():
+            ended = scope.name.startswith(INVOCATION) and int(scope.name[len(INVOCATION) :]) not in self.books.jobs
+            quiet = all(now - when > WINDOW for when in scope.failures.values())
+            if quiet and scope.canary is None and (scope.phase is Phase.CLOSED or ended):
+                del self.scopes[scope.key]
+                self.books.effects.append(ScopeChanged(scope, None))
+                count -= 1
+        return count < MAX_SCOPES
+
+    def _fail(self, scope: Scope, job: Job, what: str, now: float, retry_after: float = 0) -> None:
+        if retry_after:
+            scope.until = max(scope.until, now + retry_after)
+        if scope.phase is Phase.CLOSED:
+            self._count(scope, job, what, now)
+        elif scope.phase is Phase.HALF_OPEN and scope.last_canary == job.id:
+            self._open(scope, f"its canary, execution {job.id}, was {what}", now)
+        else:
+            if retry_after:
+                scope.phase = Phase.OPEN
+            self._changed(scope, f"execution {job.id} {what}")
+
+    def _count(self, scope: Scope, job: Job, what: str, now: float) -> None:
+        scope.failures = {id: when for id, when in scope.failures.items() if now - when <= WINDOW}
+        own = f"{job.id}.{job.attempt}" if scope.name.startswith(INVOCATION) else str(job.id)
+        if not scope.failures:
+            failed_at = job.ended or now
+            flying = {own} | {
+                str(other.id)
+                for other in self.books.running.values()
+                if other is not job and (other.granted or 0) < failed_at and scope.key in covered(other)
+            }
+            scope.cohort, scope.installations = sorted(flying) if len(flying) >= 2 else [], []
+        scope.failures.setdefault(own, now)
+        if job.request.program and job.request.program not in scope.installations:
+            scope.installations = [*scope.installations[-1:], job.request.program]
+        enough = len(scope.failures) >= DISTINCT or (scope.cohort and scope.failures.keys() >= set(scope.cohort))
+        if enough and (scope.name != HOST or len(scope.installations) >= 2):
+            self._open(scope, f"{len(scope.failures)} executions {what}", now)
+        else:
+            self._changed(scope, f"execution {job.id} {what}")
+
+    def _open(self, scope: Scope, reason: str, now: float) -> None:
+        base = self.books.policy.cooldown
+        longest = max(MAX_COOLDOWN, base)
+        scope.cooldown = min(2 * scope.cooldown or base, longest)
+        scope.until = max(scope.until, now + min(scope.cooldown * self.random.uniform(1, 1.1), longest))
+        scope.phase, scope.reason, scope.last_canary = Phase.OPEN, reason, None
+        self._changed(scope, f"{reason}; open for {format_time(scope.until - now)}")
+
+    def _half_open(self, scope: Scope, detail: str) -> None:
+        scope.phase = Phase.HALF_OPEN
+        self._changed(scope, detail)
+
+    def _close(self, scope: Scope, detail: str) -> None:
+        """Clears the history, but not a canary that may still be running: no second one starts beside it."""
+        scope.phase, scope.reason, scope.last_canary = Phase.CLOSED, "", None
+        scope.failures, scope.cohort, scope.installations = {}, [], []
+        scope.cooldown = scope.until = 0
+        self._changed(scope, detail)
+
+    def _changed(self, scope: Scope, detail: str) -> None:
+        self.books.effects.append(ScopeChanged(scope, detail))

@@ -1,0 +1,46 @@
+"""The figures that the rules work with, resolved from the config and the host."""
+
+from msgspec import Struct
+
+from admitd.core.quantities import GIB, MIB
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    pool: int
+    headroom: int
+    default: int
+    max_running: int
+    cores: int
+    pressure: bool = True
+    lapse: float = 60  # an unbound reservation's life
+    passing: float = 30  # how long the first in line may be passed freely
+    idle_wait: float = 60  # how long a fixed foreground job waits for memory that no job of ours holds
+    cooldown: float = 120
+    probes: frozenset[str] = frozenset()
+    disk_floor: int | None = None
+    inode_floor: int | None = None
+    workspace_burst: int = 16
+    workspace_rate: float = 1
+
+    @property
+    def tolerance(self) -> int:
+        """How far elastic jobs may overshoot the pool between two samples before one is evicted."""
+        return self.pool // 20
+
+    @property
+    def floor(self) -> int:
+        """Available memory below which the host itself is in danger."""
+        return min(self.headroom // 2, 256 * MIB)
+
+    @property
+    def backstop_margin(self) -> int:
+        """Keeps the kernel's limit on elastic jobs beyond the guard's line, so that the guard acts first."""
+        return self.tolerance + max(self.floor, 64 * MIB)
+
+
+def default_headroom(total: int) -> int:
+    return min(4 * GIB, total // 8)
+
+
+def default_guess(pool: int) -> int:
+    return min(2 * GIB, pool // 16)

@@ -1,0 +1,89 @@
+"""The pressure gate: hold new work back while the host already stalls."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from admitd.core.model import Blocker
+
+CLOSE_AT = {"cpu": 60.0, "memory": 10.0, "io": 20.0}
+REOPEN_BELOW = {"cpu": 30.0, "memory": 2.0, "io": 5.0}
+WINDOW = 3.0
+TRICKLE = 14.0  # under CPU or IO pressure the first in line goes within 15 s
+
+
+class Window:
+    """The share of the last seconds that was spent stalled, from PSI's `total=`."""
+
+    def __init__(self) -> None:
+        self._points: deque[tuple[float, int]] = deque()
+
+    def level(self, now: float, total: int, avg10: float) -> float:
+        """In percent. Until there are two readings far enough apart, the kernel's slower average stands in."""
+        points = self._points
+        points.append((now, total))
+        while now - points[0][0] > 3 * WINDOW or (len(points) > 2 and now - points[1][0] >= WINDOW):
+            points.popleft()
+        then, before = points[0]
+        return min((total - before) / (now - then) / 1e4, 100.0) if now - then >= 1 else avg10
+
+
+class UnitStall(NamedTuple):
+    id: int
+    levels: Mapping[str, float]
+    limited: frozenset[str]  # the resources on which its own limit holds it back
+
+
+class Gate:
+    def __init__(self) -> None:
+        self.levels: dict[str, float] = {}
+        self.closed: set[str] = set()
+        self.culprits: dict[str, tuple[int, float]] = {}
+        self.turns = 0  # jobs that may start although the gate is closed, each in the place of one that ended
+        self._excused: dict[str, float] = {}
+        self._last_through = 0.0
+
+    def update(self, levels: Mapping[str, float], units: Iterable[UnitStall], now: float) -> None:
+        """A job held back by its own limit raises the host's figure too, and figures do not subtract.
+
+        While such a job explains the host's level, the level that counts is the worst among the other jobs.
+        """
+        units = list(units)
+        self.levels, self.culprits = dict(levels), {}
+        self.closed &= levels.keys()
+        for resource, level in levels.items():
+            stalls = [(unit.levels.get(resource, 0.0), unit.id, resource in unit.limited) for unit in units]
+            if any(limited and stall >= level / 2 for stall, _, limited in stalls):
+                self._excused[resource] = now + 2 * WINDOW
+            if now < self._excused.get(resource, 0):
+                stalls = [stall for stall in stalls if not stall[2]]
+                level = min(level, max(stalls, default=(0.0,))[0])
+            if stalls and (worst := max(stalls))[0] >= REOPEN_BELOW[resource]:
+                self.culprits[resource] = worst[1], worst[0]
+            if level < REOPEN_BELOW[resource]:
+                self.closed.discard(resource)
+            elif level >= CLOSE_AT[resource]:
+                self.closed.add(resource)
+        if not self.closed:
+            self.turns = 0
+
+    def went_through(self, now: float) -> None:
+        self.turns = max(self.turns - 1, 0)
+        self._last_through = now
+
+    def blockers(self, waiting_since: float, now: float, *, idle: bool) -> list[Blocker]:
+        """Memory pressure stops admission. CPU and IO pressure only slow it."""
+        trickles = idle or self.turns > 0 or now - max(waiting_since, self._last_through) >= TRICKLE
+        found = []
+        for resource in sorted(self.closed):
+            if trickles and resource != "memory":
+                continue
+            level, reopen = self.levels[resource], REOPEN_BELOW[resource]
+            message = f"the host stalls on {resource} {level:.0f}% of the time"
+            if culprit := self.culprits.get(resource):
+                message += f", and execution {culprit[0]} most ({culprit[1]:.0f}%)"
+            remedy = f"it falls below {reopen:.0f}%"
+            if resource != "memory":
+                remedy += ", a running job ends, or 15s pass"
+            found.append(Blocker("pressure", message, remedy, round(level), round(reopen)))
+        return found

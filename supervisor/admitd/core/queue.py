@@ -1,0 +1,97 @@
+"""The order of waiting requests.
+
+Requests that would get the same answer share a lane, oldest first. A decision looks only at the head of each lane, so
+its cost follows the variety of what waits, not the amount.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from admitd.core.memory import MemoryBudget
+from admitd.core.model import Job
+
+
+class Lane(NamedTuple):
+    parent: int | None
+    uid: int
+    priority: int
+    tenant: str | None
+    shape: Hashable
+
+
+def size_class(size: int) -> tuple[int, int]:
+    """Sizes within an eighth of each other are equal here."""
+    bits = size.bit_length()
+    return bits, size >> max(bits - 4, 0)
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._lanes: dict[Lane, list[int]] = {}
+        self._lane_of: dict[int, Lane] = {}
+        self._turn = 0
+        self._served: dict[int | tuple[int, str | None], int] = {}
+        self.first: int | None = None  # it keeps that place until it goes, or its owner outranks it
+        self.first_since = 0.0
+
+    def __len__(self) -> int:
+        return len(self._lane_of)
+
+    def add(self, job: Job, shape: Hashable) -> None:
+        lane = Lane(job.parent, job.owner.uid, job.request.priority, job.request.tenant, shape)
+        self._lane_of[job.id] = lane
+        insort(self._lanes.setdefault(lane, []), job.id)
+
+    def remove(self, job: Job) -> None:
+        if lane := self._lane_of.pop(job.id, None):
+            ids = self._lanes[lane]
+            del ids[bisect_left(ids, job.id)]
+            if not ids:
+                del self._lanes[lane]
+            if not self._lanes:
+                self._served.clear()
+        if self.first == job.id:
+            self.first = None
+
+    def served(self, job: Job) -> None:
+        self._turn += 1
+        self._served[job.owner.uid] = self._served[job.owner.uid, job.request.tenant] = self._turn
+
+    def heads(self, memory: MemoryBudget) -> list[int]:
+        """Nested requests; then the owner who holds least; by priority; the tenant who holds least; by age."""
+        served = self._served
+
+        def rank(lane: Lane) -> tuple[int, ...]:
+            tenant = lane.uid, lane.tenant
+            return (
+                lane.parent is None,
+                memory.by_owner.get(lane.uid, 0),
+                served.get(lane.uid, 0),
+                -lane.priority,
+                memory.by_tenant.get(tenant, 0),
+                served.get(tenant, 0),
+                self._lanes[lane][0],
+            )
+
+        lanes = sorted(self._lanes, key=rank)
+        heads = [self._lanes[lane][0] for lane in lanes]
+        if self.first is not None:
+            own = self._lane_of[self.first]
+            if self.first in heads and not any(lane.uid == own.uid and lane.priority > own.priority for lane in lanes):
+                heads.remove(self.first)
+                heads.insert(sum(lane.parent is not None for lane in lanes), self.first)
+        return heads
+
+    def position(self, job: Job) -> int | None:
+        """Its place by priority and age. Fair turns and passing can move it either way."""
+        own = self._lane_of.get(job.id)
+        if own is None:
+            return None
+        ahead = 0
+        for lane, ids in self._lanes.items():
+            order = (lane.parent is not None) - (own.parent is not None)
+            if not order and lane.uid == own.uid:
+                order = lane.priority - own.priority
+            ahead += len(ids) if order > 0 else bisect_left(ids, job.id) if order == 0 else 0
+        return ahead + 1

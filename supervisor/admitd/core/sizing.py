@@ -1,0 +1,93 @@
+"""Sizes for elastic jobs, learned from the peaks of earlier runs."""
+
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple
+
+from admitd.core.effects import Learned
+from admitd.core.model import Job
+from admitd.core.policy import Policy
+from admitd.core.quantities import MIB
+
+SMALLEST = 16 * MIB
+PEAKS_KEPT = 5
+MAX_KEYS = 20_000
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh"})
+_WRAPPERS = frozenset({"env", "exec", "nice", "nohup", "time"})
+
+
+class Keys(NamedTuple):
+    exact: tuple[int, ...]  # the name; the command and folder
+    family: tuple[int, ...]  # the program and subcommand; the program
+
+
+class Estimate(NamedTuple):
+    size: int
+    known: bool
+
+
+@lru_cache(maxsize=1024)
+def _key(*parts: object) -> int:
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+def _words(command: tuple[str, ...]) -> list[str]:
+    """The program and its first arguments, seen through `sh -c`, `cd X &&`, assignments and wrappers."""
+    words = list(command[:16])
+    if len(words) > 2 and words[0].rpartition("/")[2] in _SHELLS and words[1] in ("-c", "-ec", "-lc"):
+        words = words[2][:1024].split()
+        if words[:1] == ["cd"] and words[2:3] == ["&&"]:
+            del words[:3]
+    while words and ("=" in words[0] or words[0] in _WRAPPERS):
+        del words[0]
+    return [word for word in words if word != "-m"]
+
+
+def keys_of(job: Job) -> Keys:
+    uid, request = job.owner.uid, job.request
+    exact = [_key(uid, "name", request.name)] if request.name else []
+    if request.command:
+        exact.append(_key(uid, "command", job.digest))
+    family = []
+    if words := _words(request.command):
+        program = words[0].rpartition("/")[2]
+        if len(words) > 1 and words[1][:1].isalpha():
+            family.append(_key(uid, "subcommand", program, words[1][:256]))
+        family.append(_key(uid, "program", program))
+    return Keys(tuple(exact), tuple(family))
+
+
+def with_margin(peak: int) -> int:
+    return peak + peak // 10 + SMALLEST
+
+
+def best_peak(sampled: int, max_rss: int) -> int:
+    """The kernel's high-water mark sees what sampling missed, but includes mapped files: use it only if it is near."""
+    return max(sampled, max_rss) if max_rss <= 2 * sampled + SMALLEST else sampled
+
+
+class Sizes:
+    def __init__(self) -> None:
+        self.peaks: dict[int, tuple[int, ...]] = {}  # least recently learned first
+
+    def estimate(self, keys: Keys, least: int, policy: Policy) -> Estimate:
+        for key in keys.exact + keys.family:
+            if peaks := self.peaks.get(key):
+                size, known = with_margin(max(peaks)), key in keys.exact
+                break
+        else:
+            size, known = policy.default, False
+        return Estimate(min(max(size, least), policy.pool), known)
+
+    def learn(self, keys: Keys, peak: int, *, complete: bool) -> list[Learned]:
+        """A run that was cut short shows only a lower bound, so it can raise a size but not set or lower one."""
+        learned = []
+        for key in keys.exact + keys.family:
+            if complete or peak > max(self.peaks.get(key, (peak,))):
+                self.peaks[key] = (*self.peaks.pop(key, ()), peak)[-PEAKS_KEPT:]
+                learned.append(Learned(key, self.peaks[key]))
+        while len(self.peaks) > MAX_KEYS:
+            oldest = next(iter(self.peaks))
+            del self.peaks[oldest]
+            learned.append(Learned(oldest, ()))
+        return learned

@@ -1,0 +1,100 @@
+"""Works out what a request needs of which filesystem, with the caller's own rights."""
+
+import os
+
+from admitd.core.disk import Amount, Space
+from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted
+from admitd.core.model import DiskClaim, Job
+from admitd.core.quantities import MIB
+from admitd.core.text import from_wire, printable, to_wire
+from admitd.daemon.engine import Engine
+from admitd.daemon.peer import Peer
+from admitd.daemon.workspaces import Workspaces
+from admitd.workspace import operations
+from admitd.workspace.operations import Operation, R
+from admitd.workspace.results import Failure, Filesystem, Location, Problem
+
+
+def space_of(filesystem: Filesystem, read_at: float) -> Space:
+    free = Amount(filesystem.free_bytes, filesystem.free_inodes or 0)
+    return Space(free, Amount(filesystem.total_bytes, filesystem.total_inodes or 0), read_at)
+
+
+class Claims:
+    def __init__(self, engine: Engine, workspaces: Workspaces) -> None:
+        self._engine, self._workspaces = engine, workspaces
+
+    async def resolve(self, job: Job, peer: Peer) -> None:
+        """Fills in the job's commit, workspace and disk claims. Nothing is stored."""
+        request = job.request
+        asked = request.disk or request.disk_percent or request.inodes
+        if request.workspace:
+            self._reuse(job, request.workspace)
+        if request.worktree:
+            await self._claim_worktree(job, request.worktree, self._folder(job, peer))
+        elif asked:
+            folder = job.worktree or request.path
+            await self._claim(job, from_wire(folder) if folder else self._folder(job, peer))
+        if request.scratch and asked:
+            await self._claim(job, self._workspaces.home(job.owner))
+
+    def _reuse(self, job: Job, id: int) -> None:
+        record = self._workspaces.records.get(id)
+        if record is None or record.kind != "worktree" or record.phase != "ready" or record.folder is None:
+            raise InvalidRequest(f"there is no kept worktree {id}; see `admit workspace list`")
+        if record.owner.uid != job.owner.uid:
+            raise NotPermitted(f"workspace {id} belongs to another user")
+        job.workspaces, job.worktree, job.commit = [id], to_wire(record.folder.path), record.commit
+
+    async def _claim_worktree(self, job: Job, ref: str, folder: bytes) -> None:
+        revision = await self._ask(job, "--worktree", operations.ResolveCommit(folder, ref))
+        job.repository, job.commit, job.prefix = to_wire(revision.repository), revision.commit, to_wire(revision.prefix)
+        location = await self._locate(job, self._workspaces.home(job.owner))
+        estimate = operations.EstimateWorktree(revision.repository, revision.commit, location.filesystem.block_size)
+        tree = await self._ask(job, "--worktree", estimate)
+        # A quarter of the tree to preserve its changes in, and one to grow by unless the caller says how much.
+        quarter, asked = Amount(max(tree.bytes // 4, MIB), max(tree.inodes // 4, 64)), self._asked(job, location)
+        size = tree.bytes + (asked.size or quarter.size) + quarter.size
+        self._add(job, location, Amount(size, tree.inodes + (asked.inodes or quarter.inodes) + quarter.inodes))
+
+    async def _claim(self, job: Job, path: bytes) -> None:
+        location = await self._locate(job, path)
+        self._add(job, location, self._asked(job, location))
+
+    def _add(self, job: Job, location: Location, amount: Amount) -> None:
+        filesystem = location.filesystem
+        if any(claim.device == filesystem.device for claim in job.disks):
+            return
+        mount, path = to_wire(filesystem.mount), to_wire(location.path)
+        job.disks.append(DiskClaim(filesystem.device, mount, path, *amount, seen=location.inode is not None))
+        if filesystem.in_memory and amount.size:
+            if job.fixed is not None or job.processless:
+                job.fixed = (job.fixed or 0) + amount.size
+            else:
+                job.least = (job.least or self._engine.books.policy.default) + amount.size
+
+    async def _locate(self, job: Job, path: bytes) -> Location:
+        began = self._engine.now()
+        location = await self._ask(job, printable(to_wire(path)), operations.Identify(path))
+        self._engine.scheduler.disks.observe(location.filesystem.device, space_of(location.filesystem, began))
+        return location
+
+    async def _ask(self, job: Job, subject: str, operation: Operation[R]) -> R:
+        result = await self._workspaces.attempt(job.owner, operation)
+        if isinstance(result, Failure):
+            kind = LimitReached if result.problem in (Problem.BUSY, Problem.LIMIT) else InvalidRequest
+            raise kind(f"{subject}: {result.message}")
+        return result
+
+    @staticmethod
+    def _asked(job: Job, location: Location) -> Amount:
+        request = job.request
+        share = int(location.filesystem.total_bytes * (request.disk_percent or 0) / 100)
+        return Amount(request.disk or share, request.inodes or 0)
+
+    @staticmethod
+    def _folder(job: Job, peer: Peer) -> bytes:
+        try:
+            return from_wire(job.request.cwd) if job.request.cwd else os.readlink(b"/proc/%d/cwd" % peer.pid)
+        except OSError:
+            raise InvalidRequest("disk, inodes and worktree need the job's folder; give cwd") from None

@@ -1,0 +1,192 @@
+"""The config file. Every key is optional; docs/configuration.md describes them."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import tomli
+from msgspec import Meta, Struct, field
+
+from admitd.core.errors import AdmitError
+from admitd.core.quantities import GIB, KIB, MIB, format_size, parse_percent, parse_size, parse_time
+
+MAX_FILE = MIB
+DAY = 86400
+
+
+class ConfigError(AdmitError):
+    pass
+
+
+class Size(int):
+    """Bytes, written as "4G" or as a number."""
+
+
+class Seconds(float):
+    """Written as "5m" or as a number."""
+
+
+class Amount:
+    """A size, or a percentage of something."""
+
+    def __init__(self, text: str) -> None:
+        self._percent = parse_percent(text)
+        self._size = 0 if self._percent else parse_size(text)
+
+    def of(self, whole: int) -> int:
+        return int(whole * self._percent / 100) if self._percent else self._size
+
+
+Positive = Annotated[int, Meta(ge=1, le=1 << 40)]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Memory(Section, frozen=True):
+    headroom: Amount | None = None
+    pool: Amount | None = None
+    default: Amount | None = None
+
+
+class Pressure(Section, frozen=True):
+    enabled: bool = True
+
+
+class Queue(Section, frozen=True):
+    max_running: Positive | None = None
+    passing: Seconds = Seconds(30)
+    lapse: Seconds = Seconds(60)
+    idle_wait: Seconds = Seconds(60)
+
+
+class Launch(Section, frozen=True):
+    backend: Literal["auto", "systemd", "process"] = "auto"
+    grace: Seconds = Seconds(3)
+
+
+class Daemon(Section, frozen=True):
+    idle_exit: Seconds = Seconds(600)
+
+
+class Limits(Section, frozen=True):
+    message: Size = Size(4 * MIB)
+    buffered: Size = Size(64 * MIB)
+    requests: Size = Size(256 * MIB)
+    live: Positive = 100_000
+    calls: Positive = 1024
+    connections: Positive = 16384
+    log: Size = Size(64 * MIB)
+
+
+class Disk(Section, frozen=True):
+    floor: Size | None = None
+    inode_floor: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Workspaces(Section, frozen=True):
+    root: Annotated[str, Meta(pattern="^/[^\0]*$")] | None = None
+    burst: Positive = 16
+    rate: Annotated[float, Meta(gt=0, le=1e6)] = 1
+    grace: Seconds = Seconds(DAY)
+    caches: tuple[str, ...] = ("__pycache__",)
+
+
+class History(Section, frozen=True):
+    keep: Seconds = Seconds(30 * DAY)
+    executions: Positive = 100_000
+    logs: Seconds = Seconds(7 * DAY)
+    logs_total: Size = Size(GIB)
+    sizes: Seconds = Seconds(90 * DAY)
+
+
+class Breaker(Section, frozen=True):
+    cooldown: Seconds = Seconds(120)
+    probes: dict[str, str | Annotated[list[str], Meta(min_length=1)]] = {}
+
+
+class Capability(Section, frozen=True):
+    users: tuple[str | int, ...] = ()
+    groups: tuple[str | int, ...] = ()
+    tenants: tuple[str, ...] | None = None
+
+
+class Config(Section, frozen=True):
+    memory: Memory = Memory()
+    pressure: Pressure = Pressure()
+    queue: Queue = Queue()
+    launch: Launch = Launch()
+    daemon: Daemon = Daemon()
+    limits: Limits = Limits()
+    disk: Disk = Disk()
+    workspaces: Workspaces = Workspaces()
+    history: History = History()
+    breaker: Breaker = field(default_factory=Breaker)
+    capabilities: dict[str, Capability] = {}
+
+
+def load(path: str) -> Config:
+    """A missing file is an empty one."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE + 1)
+        if len(text) > MAX_FILE:
+            raise ValueError(f"it is larger than {format_size(MAX_FILE)}")
+        config = msgspec.convert(_normalise(tomli.loads(text), Config, ""), Config, dec_hook=_quantity)
+        if config.limits.log < 256 * KIB or config.limits.message < 4 * KIB:
+            raise ValueError("[limits] log must be 256K or more, and message 4K or more")
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomli.TOMLDecodeError as error:
+        line = [*text.split("\n"), ""][error.lineno - 1].strip()[:200]
+        hint = 'Sizes and times need quotes, as in pool = "4G", and true and false are lower case'
+        raise ConfigError(f"{path}, line {error.lineno}: {error.msg}, in {line!r}. {hint}") from None
+    except (ValueError, RecursionError) as error:
+        problem = re.sub(r"(.*) - at `\$\.(\w+)\.?(.*)`", r"[\2] \3: \1", str(error))
+        raise ConfigError(f"{path}: {problem}") from None
+    return config
+
+
+def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
+    """Names that admitd defines may be in any case, and with dashes. Those that the user chose are left alone."""
+    if not isinstance(table, dict):
+        return table
+    types = {each.name: each.type for each in msgspec.structs.fields(kind)}
+    found = {}
+    for written, value in table.items():
+        name = written.lower().replace("-", "_")
+        label = f"{where} {written}" if where else f"[{written}]" if isinstance(value, dict) else written
+        if name not in types:
+            raise ValueError(f"unknown key {label!r}; {_suggestion(name, list(types))}")
+        if name in found:
+            raise ValueError(f"{label!r} is given twice, in different spellings; keep one")
+        if name == "capabilities" and isinstance(value, dict):
+            value = {own: _normalise(rule, Capability, f"[capabilities.{own}]") for own, rule in value.items()}
+        elif name == "backend" and isinstance(value, str):
+            value = value.lower()
+        elif kind is Config:
+            value = _normalise(value, types[name], label)
+        found[name] = value
+    return found
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    for section in msgspec.structs.fields(Config):
+        if name in getattr(section.type, "__struct_fields__", ()):
+            return f"it belongs under [{section.name}]"
+    near = difflib.get_close_matches(name, known, 1)
+    return f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
+
+
+def _quantity(kind: type, value: object) -> object:
+    if not isinstance(value, str | int | float) or isinstance(value, bool):
+        raise TypeError(f"expected {'a time such as 5m' if kind is Seconds else 'a size such as 4G'}, got {value!r}")
+    text = str(value)
+    return Amount(text) if kind is Amount else Size(parse_size(text)) if kind is Size else Seconds(parse_time(text))

@@ -1,0 +1,214 @@
+"""One client's connection: framing, one call at a time, and bounds on what it can make the daemon hold."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from admitd.core.errors import ERRORS, AdmitError, InternalError, LimitReached
+from admitd.core.quantities import format_size
+from admitd.daemon.config import Limits
+from admitd.daemon.journal import log
+from admitd.daemon.peer import Peer
+from admitd.protocol.framing import INTERFACE, Framer, Oversized
+
+_encode = msgspec.json.Encoder().encode
+_INBOX = memoryview(bytearray(1 << 16))  # for all connections, since what is read is copied at once
+
+
+class VarlinkError(Exception):
+    """An error of org.varlink.service."""
+
+    def __init__(self, name: str, **parameters: str) -> None:
+        self.reply = {"error": f"org.varlink.service.{name}", "parameters": parameters}
+
+
+class HungUp(Exception):
+    """The caller left while its call was waiting."""
+
+
+def error_reply(error: AdmitError) -> dict[str, object]:
+    name = next(kind.__name__ for kind in type(error).__mro__ if kind.__name__ in ERRORS)
+    return {"error": f"{INTERFACE}.{name}", "parameters": {"message": error.message, "id": error.id}}
+
+
+class Account:
+    """What one user's connections hold."""
+
+    def __init__(self, limits: Callable[[], Limits]) -> None:
+        self.limits = limits
+        self.connections: set[Connection] = set()
+        self.calls = 0  # unfinished, apart from waits
+        self.buffered = 0
+
+
+class Call:
+    def __init__(self, connection: "Connection", size: int) -> None:
+        self.peer = connection.peer
+        self.size = size
+        self.more = self.oneway = False
+        self._connection = connection
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def update(self, reply: msgspec.Struct) -> None:
+        """A reply that is not the last, for a caller that asked for `more`."""
+        if self.more and not self.oneway:
+            self._connection.send({"parameters": reply, "continues": True})
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._sleeper is not None and not self._sleeper.done()
+
+    def nudge(self) -> None:
+        if self._sleeper and not self._sleeper.done():
+            self._sleeper.set_result(None)
+
+    async def sleep(self, timeout: float | None = None) -> None:
+        """Until a nudge or the timeout. A hang-up cancels a call only here, so what was accepted is finished."""
+        connection, loop = self._connection, asyncio.get_running_loop()
+        if not connection.hung_up:
+            self._sleeper = loop.create_future()
+            timer = None if timeout is None else loop.call_later(timeout, self.nudge)
+            connection.account.calls -= 1
+            try:
+                await self._sleeper
+            finally:
+                connection.account.calls += 1
+                if timer:
+                    timer.cancel()
+        if connection.hung_up:
+            raise HungUp
+
+
+Dispatch = Callable[[Call, bytes], Awaitable[object]]
+
+
+class Connection(asyncio.BufferedProtocol):
+    def __init__(self, peer: Peer, account: Account, dispatch: Dispatch, on_close: Callable[[], None]) -> None:
+        self.peer, self.account = peer, account
+        self.hung_up = False
+        self.call: Call | None = None
+        self.buffered = 0
+        self._dispatch, self._on_close = dispatch, on_close
+        self._framer = Framer(account.limits().message)
+        self._transport: asyncio.Transport | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._congested = False
+        account.connections.add(self)
+
+    @property
+    def is_answering(self) -> bool:
+        """A reply is on its way, as opposed to a call that waits."""
+        return self._congested or (self.call is not None and not self.call.is_waiting)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+        transport.set_write_buffer_limits(0)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _INBOX
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._framer.feed(_INBOX[:nbytes])
+        self._advance()
+
+    def eof_received(self) -> bool:
+        self._hang_up()
+        self._advance()
+        return True  # it may have closed only its own direction, and still be reading
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport, self._framer = None, Framer(0)
+        self._hang_up()
+        self._account_for_buffers()
+        self.account.connections.discard(self)
+        self._on_close()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        self._advance()
+
+    def send(self, message: object) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(_encode(message) + b"\0")
+            if self._congested:
+                self._account_for_buffers()
+
+    def refuse(self, message: str) -> None:
+        """Say why, if that can be sent at once, and drop the connection with all that it holds."""
+        if transport := self._transport:
+            if not self._congested and not transport.is_closing():
+                transport.write(_encode(error_reply(LimitReached(message))) + b"\0")
+            self._transport, self._framer = None, Framer(0)
+            transport.abort()
+            self._account_for_buffers()
+
+    def cut_off(self) -> None:
+        """The daemon is exiting. Its waiting call is not cancelled, so the client keeps its place."""
+        if self._task:
+            self._task.cancel()
+        if self._transport:
+            self._transport.abort()
+
+    def _hang_up(self) -> None:
+        self.hung_up = True
+        if self.call:
+            self.call.nudge()
+
+    def _advance(self) -> None:
+        transport = self._transport
+        if transport is None or transport.is_closing():
+            return
+        if self.call is None and not self._congested:
+            try:
+                frame = self._framer.next()
+            except Oversized:
+                self.refuse(f"the message is over the limit of {format_size(self._framer.limit)} ([limits] message)")
+                return
+            if frame is not None:
+                self.call = Call(self, len(frame))
+                self._task = asyncio.create_task(self._answer(self.call, frame))
+            elif self.hung_up:
+                transport.close()
+        if not self.hung_up:
+            (transport.pause_reading if len(self._framer) > self._framer.limit else transport.resume_reading)()
+        self._account_for_buffers()
+
+    async def _answer(self, call: Call, frame: bytes) -> None:
+        reply: object = None
+        self.account.calls += 1
+        try:
+            if self.account.calls > (most := self.account.limits().calls):
+                raise LimitReached(f"you have {most} unfinished calls ([limits] calls); try again shortly")
+            answer = self._dispatch(call, frame)
+            del frame  # a call may wait for days
+            reply = {"parameters": await answer}
+        except AdmitError as error:
+            reply = error_reply(error)
+        except VarlinkError as error:
+            reply = error.reply
+        except HungUp:
+            if self._transport:
+                self._transport.close()
+        except Exception as error:
+            log.exception("a call failed")
+            reply = error_reply(InternalError(f"admitd failed with {error!r}; its log has the traceback"))
+        finally:
+            self.account.calls -= 1
+        self.call = self._task = None
+        if reply and not call.oneway:
+            self.send(reply)
+        self._advance()
+
+    def _account_for_buffers(self) -> None:
+        account, transport = self.account, self._transport
+        now = len(self._framer) + (transport.get_write_buffer_size() if transport else 0)
+        grew, account.buffered, self.buffered = now > self.buffered, account.buffered + now - self.buffered, now
+        if grew and account.buffered > (most := account.limits().buffered):
+            max(account.connections, key=lambda each: each.buffered).refuse(
+                f"your connections hold over {format_size(most)} of unfinished or unread messages ([limits] buffered)"
+            )

@@ -1,0 +1,123 @@
+"""From a message to its handler. A message that is not exactly right is refused by name, and changes nothing."""
+
+import re
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+
+from admitd import __version__
+from admitd.daemon.connection import Call, VarlinkError
+from admitd.daemon.methods import asking, breaking, holding, looking, operating, steps
+from admitd.daemon.parts import Daemon
+from admitd.protocol.framing import INTERFACE
+from admitd.protocol.methods import METHODS, Parameters
+
+SERVICE = "org.varlink.service"
+
+Handler = Callable[[Daemon, Call, Any], Awaitable[object]]
+
+HANDLERS: dict[str, Handler] = {
+    "Admit": asking.admit,
+    "AdmitGroup": asking.admit_group,
+    "Plan": asking.plan,
+    "Submit": asking.submit,
+    "Resume": asking.resume,
+    "Bind": holding.bind,
+    "Start": holding.start,
+    "Transfer": holding.transfer,
+    "Finish": holding.finish,
+    "Clear": holding.clear,
+    "Cancel": holding.cancel,
+    "Stop": holding.stop,
+    "Withdraw": holding.withdraw,
+    "Wake": holding.wake,
+    "Wait": holding.wait,
+    "Recover": holding.recover,
+    "Show": looking.show,
+    "List": looking.list_,
+    "GetStatus": looking.get_status,
+    "Events": looking.events,
+    "Logs": looking.logs,
+    "Drain": operating.drain,
+    "Shutdown": operating.shutdown,
+    "Gc": operating.gc,
+    "ListWorkspaces": operating.list_workspaces,
+    "DiscardWorkspace": operating.discard_workspace,
+    "BeginStep": steps.begin_step,
+    "EndStep": steps.end_step,
+    "Repair": steps.repair,
+    "ListScopes": breaking.list_scopes,
+    "ReportScope": breaking.report_scope,
+    "ResetScope": breaking.reset_scope,
+}
+
+
+class _Message(msgspec.Struct):
+    method: str
+    parameters: msgspec.Raw = msgspec.Raw(b"{}")
+    more: bool | None = None
+    oneway: bool | None = None
+
+
+class _Named(Parameters):
+    interface: str
+
+
+async def _get_info(daemon: Daemon, call: Call, parameters: Parameters) -> object:
+    about = {"vendor": "admitd", "product": "admitd", "version": __version__, "url": "man:admitd(8)"}
+    return about | {"interfaces": [SERVICE, INTERFACE]}
+
+
+async def _get_description(daemon: Daemon, call: Call, parameters: _Named) -> object:
+    if parameters.interface not in (SERVICE, INTERFACE):
+        raise VarlinkError("InterfaceNotFound", interface=parameters.interface[:256])
+    return {"description": files("admitd.protocol").joinpath(f"{parameters.interface}.varlink").read_text()}
+
+
+_ROUTES: dict[str, tuple[Handler, type[msgspec.Struct]]] = {
+    f"{SERVICE}.GetInfo": (_get_info, Parameters),
+    f"{SERVICE}.GetInterfaceDescription": (_get_description, _Named),
+    **{f"{INTERFACE}.{name}": (handler, METHODS[name].parameters) for name, handler in HANDLERS.items()},
+}
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+def dispatch(daemon: Daemon, call: Call, frame: bytes) -> Awaitable[object]:
+    try:
+        message = _decode_message(frame)
+        call.more, call.oneway = bool(message.more), bool(message.oneway)
+        if message.method not in _ROUTES:
+            interface = message.method.rpartition(".")[0]
+            if interface in (SERVICE, INTERFACE):
+                raise VarlinkError("MethodNotFound", method=message.method[:256])
+            raise VarlinkError("InterfaceNotFound", interface=(interface or message.method)[:256])
+        handler, kind = _ROUTES[message.method]
+        parameters = _parameters(message.parameters, kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _invalid(error) from None
+    return handler(daemon, call, parameters)
+
+
+def _parameters(raw: msgspec.Raw, kind: type[msgspec.Struct]) -> msgspec.Struct:
+    """In varlink, a null is the same as a field that was left out."""
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except msgspec.ValidationError as error:
+        if "got `null`" not in str(error):
+            raise
+    return msgspec.convert(_without_nulls(msgspec.json.decode(raw) or {}), kind, builtin_types=(), str_keys=True)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _without_nulls(field) for name, field in value.items() if field is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _invalid(error: Exception) -> VarlinkError:
+    text = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:500]
+    named = re.search(r"field `([^`]*)`", text) or re.search(r"at `\$\.([^`]*)`", text)
+    name = named[1] if named else "message"
+    return VarlinkError("InvalidParameter", parameter=name, message=f"invalid {name}: {text.partition(' - at `')[0]}")

@@ -1,0 +1,111 @@
+"""What follows a grant: workspaces are made, and then a detached job's keeper is started."""
+
+import asyncio
+
+import msgspec
+
+from admitd.core.effects import Recorded
+from admitd.core.errors import AdmitError, LaunchFailed, LedgerFailed
+from admitd.core.lifecycle import FINAL
+from admitd.core.model import Happening, Job, Outcome, State, Verdict
+from admitd.daemon.diskwatch import DiskWatch
+from admitd.daemon.engine import Engine
+from admitd.daemon.spool import Spool
+from admitd.daemon.workspaces import Workspaces
+from admitd.launch.backend import HostFailure
+
+_AT_ONCE = 4  # keepers that are starting; each is a new interpreter
+
+
+class Launcher:
+    def __init__(self, engine: Engine, spool: Spool, workspaces: Workspaces, disks: DiskWatch, socket: str) -> None:
+        self._engine, self._spool, self._workspaces, self._disks = engine, spool, workspaces, disks
+        self._socket = socket
+        self._turns = asyncio.Semaphore(_AT_ONCE * engine.books.policy.cores)
+        self._starting: dict[int, asyncio.Event] = {}
+        engine.on(Recorded, self._on_event)
+
+    def launch(self, job: Job) -> None:
+        if job.state is State.RESERVED and (job.preparing or job.detached):
+            self._engine.spawn(self._launch(job))
+
+    def fail(self, job: Job, error: AdmitError) -> None:
+        if isinstance(error, HostFailure):
+            self._engine.scheduler.breaker.manager_failed(job, self._engine.now())
+        self._engine.stop(job, Verdict(Outcome.REFUSED, error.message))
+
+    def _on_event(self, effect: Recorded) -> None:
+        job = effect.job
+        if effect.event.what is Happening.RESERVED:
+            job.preparing |= job.detached
+            self.launch(job)
+        elif job.state is not State.RESERVED and (started := self._starting.pop(job.id, None)):
+            started.set()
+        if job.state in FINAL and job.spool:
+            self._spool.remove_spec(job.spool)
+            job.spool = None
+
+    async def _launch(self, job: Job) -> None:
+        grant = job.granted
+
+        def still_due() -> bool:
+            return job.state is State.RESERVED and job.granted == grant
+
+        try:
+            if job.preparing:
+                await self._workspaces.prepare(job, still_due)
+                await self._disks.baseline(job)
+            if not job.detached:
+                if still_due():
+                    self._prepared(job)
+                return
+            async with self._turns:
+                await self._recorded()
+                if job.elastic:
+                    await self._engine.backend.set_backstop(self._engine.books.memory.backstop)
+                if still_due():
+                    grant = self._prepared(job)
+                    if await self._start_keeper(job) and still_due():
+                        raise LaunchFailed("its keeper ended before it could start the command; see `admit doctor`")
+        except AdmitError as error:
+            if still_due():
+                self.fail(job, error)
+
+    def _prepared(self, job: Job) -> float | None:
+        self._engine.scheduler.prepared(job, self._engine.now())
+        self._engine.settle()
+        self._engine.wake(job.id)
+        return job.granted
+
+    async def _recorded(self) -> None:
+        """An acknowledged job is not given up for a full disk."""
+        while True:
+            try:
+                return await self._engine.synced()
+            except LedgerFailed:
+                await asyncio.sleep(1)
+
+    async def _start_keeper(self, job: Job) -> bool:
+        """Returns when the keeper has called Start, or with True when it has ended."""
+        engine = self._engine
+        try:
+            written, ring = self._spool.prepare_output(job, engine.config.limits.log)
+        except OSError as error:
+            raise LaunchFailed(f"cannot make the job's log in {self._spool.folder}: {error.strerror}") from None
+        orders = {
+            "id": job.id,
+            "attempt": job.attempt,
+            "socket": self._socket,
+            "written": written,
+            "ring": ring,
+            "in_service": engine.backend.name == "systemd",
+            "worktree": job.directory if job.worktree else None,
+            "scratch": job.scratch,
+        }
+        started = self._starting.setdefault(job.id, asyncio.Event())
+        ended = await engine.backend.start_keeper(job, msgspec.json.encode(orders).decode(), self._spool.files(job))
+        if ended:
+            ended.add_done_callback(lambda _: started.set())
+        await started.wait()
+        self._starting.pop(job.id, None)
+        return ended is not None and ended.done()

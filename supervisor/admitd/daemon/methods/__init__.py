@@ -1,0 +1,1 @@
+"""What each varlink method does. A handler takes the daemon, the call and its checked parameters."""

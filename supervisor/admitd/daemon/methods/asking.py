@@ -1,0 +1,209 @@
+"""Asking for room: Admit, AdmitGroup, Plan, Submit and Resume."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from admitd.core import durable, endings
+from admitd.core.endings import ABANDONED
+from admitd.core.errors import InvalidRequest, LedgerFailed, NeverFits, NotAdmitted, WrongState
+from admitd.core.lifecycle import FINAL
+from admitd.core.model import Blocker, Job, Outcome, State, Verdict
+from admitd.core.request import Request
+from admitd.daemon import views
+from admitd.daemon.connection import Call, HungUp
+from admitd.daemon.intake import plain
+from admitd.daemon.parts import Daemon
+from admitd.protocol import methods
+from admitd.protocol.methods import Admitted, Inheritance, Many, Planned
+
+FIRST_UPDATE, LAST_UPDATE = 1.0, 5.0  # a waiting stream hears its reasons after the first, and then ever less often
+
+
+async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitted:
+    intake, request = daemon.intake, plain(parameters)
+    while True:
+        await intake.writable()
+        draft = await intake.draft(call.peer, request)
+        job, joined = intake.earlier(draft) or (draft, False)
+        if job is draft:
+            intake.accept([job], call.peer)
+        if not joined:
+            await _granted(daemon, call, [job], wait=parameters.wait)
+            return _reply(daemon, call, job)
+        if not parameters.wait or await _join(daemon, call, job, request):
+            await daemon.engine.synced()
+            return _reply(daemon, call, job, joined=True)
+
+
+async def admit_group(daemon: Daemon, call: Call, parameters: methods.AdmitGroup) -> Many:
+    intake, engine = daemon.intake, daemon.engine
+    if any(request.key or request.after for request in parameters.requests):
+        raise InvalidRequest("the requests of a group cannot have a key, or run after others")
+    await intake.writable()
+    jobs = [await intake.draft(call.peer, request) for request in parameters.requests]
+    if earlier := intake.earlier(jobs[0]):
+        jobs = [engine.records.get(id, call.peer) for id in earlier[0].group or [earlier[0].id]]
+    else:
+        intake.accept(jobs, call.peer)
+    await _granted(daemon, call, jobs, wait=parameters.wait, grouped=True)
+    return Many([views.execution(engine, job, call.peer) for job in jobs])
+
+
+async def plan(daemon: Daemon, call: Call, request: Request) -> Planned:
+    engine = daemon.engine
+    job = await daemon.intake.draft(call.peer, request)
+    try:
+        engine.scheduler.check_possible([job])
+    except NeverFits as error:
+        return Planned(False, job.fixed or 0, [Blocker("never", error.message, "a smaller request")])
+    await daemon.sampler.refresh()
+    daemon.stalls.refresh()
+    verdict = daemon.intake.wait_for_others(job, call.peer) or daemon.intake.lacks(job, request.needs)
+    job.queued, engine.books.memory.available = engine.now(), engine.host.read().available
+    decision = engine.scheduler.admission.explain([job], engine.now())
+    if verdict:
+        reason = f"you are not granted {', '.join(job.ticket.shortfall)}" if job.ticket else verdict.reason
+        decision.blockers.append(Blocker("never", reason, "a different request"))
+    return Planned(not decision.blockers, decision.sizes[0], decision.blockers)
+
+
+async def submit(daemon: Daemon, call: Call, parameters: methods.Submit) -> Admitted:
+    intake = daemon.intake
+    if not parameters.command:
+        raise InvalidRequest("command: a detached job needs one")
+    await intake.writable()
+    draft = await intake.draft(call.peer, plain(parameters), detached=True)
+    if not (earlier := intake.earlier(draft)):
+        draft.spool = spool = await intake.store_spec(draft, parameters.inherit or Inheritance())
+        try:
+            intake.relate(draft, call.peer)
+            draft.notes += daemon.engine.backend.detached_caveats()
+            if not (earlier := intake.earlier(draft)):
+                intake.accept([draft], call.peer)
+        finally:
+            if not draft.id:
+                daemon.spool.remove_spec(spool)
+    job, joined = earlier or (draft, False)
+    await (daemon.engine.synced() if joined else _granted(daemon, call, [job], wait=False))
+    return _reply(daemon, call, job, joined=joined)
+
+
+async def resume(daemon: Daemon, call: Call, parameters: methods.Resume) -> Admitted:
+    engine, intake, peer = daemon.engine, daemon.intake, call.peer
+    job, spool = engine.records.get(parameters.id, peer), None
+    peer.require_owner(job)
+    await intake.writable()
+    try:
+        if parameters.inherit and not _is_repeat(job, parameters):
+            durable.check_resume(job, parameters.command, parameters.tenant)
+            intake.check_unconfined(peer, "a detached job")
+            spool = await intake.store_spec(job, parameters.inherit)
+            job = engine.records.get(parameters.id, peer)
+        if not _is_repeat(job, parameters):
+            _reopen(daemon, call, job, parameters, spool)
+            spool = None
+    finally:
+        if spool:
+            daemon.spool.remove_spec(spool)
+    await _granted(daemon, call, [job], wait=not job.detached)
+    return _reply(daemon, call, job)
+
+
+def _is_repeat(job: Job, parameters: methods.Resume) -> bool:
+    return parameters.token is not None and parameters.token == job.request.token
+
+
+def _reopen(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume, spool: str | None) -> None:
+    engine, intake, request = daemon.engine, daemon.intake, job.request
+    durable.check_resume(job, parameters.command, parameters.tenant)
+    if (latest := engine.records.by_key(job.owner.uid, request.tenant, request.key)) and latest.id != job.id:
+        raise WrongState(f"the key of execution {job.id} has passed to execution {latest.id}", job.id)
+    records = [daemon.workspaces.records.get(id) for id in job.workspaces]
+    if job.has_run and not all(record and record.phase == "ready" for record in records):
+        raise WrongState(f"the workspace of execution {job.id} has been removed; make a new request", job.id)
+    engine.backend.check(request, detached=spool is not None)
+    trial = msgspec.structs.replace(job, detached=spool is not None, owner=call.peer.owner)
+    trial.request = msgspec.structs.replace(request, token=parameters.token, attached=parameters.attached)
+    intake.relate(trial, call.peer)
+    intake.check_room([trial])
+    verdict = intake.wait_for_others(trial, call.peer)
+    engine.records.unindex(job)
+    job.request, job.owner, job.caller, job.parent = trial.request, trial.owner, trial.caller, trial.parent
+    job.detached, job.spool, job.pending = trial.detached, spool, trial.pending
+    if not all(records):  # it never ran in them, so new ones will do
+        job.workspaces, job.scratch, job.worktree = [], None, job.worktree if request.workspace else None
+    job.spent, job.retries, job.ticket = job.spent + 1, 0, None
+    engine.scheduler.reopen(job, "resumed by its owner", engine.now())
+    intake.entered(job, verdict)
+    engine.settle()
+
+
+def _reply(daemon: Daemon, call: Call, job: Job, *, joined: bool = False) -> Admitted:
+    return Admitted(views.execution(daemon.engine, job, call.peer), joined)
+
+
+async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, grouped: bool = False) -> None:
+    """Return when the caller's own request is granted, or only recorded if it does not wait. Raise if it has ended."""
+    engine = daemon.engine
+
+    def decided() -> bool:
+        return not any(job.state is State.WAITING or (job.preparing and job.state is State.RESERVED) for job in jobs)
+
+    def answered() -> bool:
+        return decided() or (jobs[0].state is State.WAITING and jobs[0].request.max_wait != 0)
+
+    try:
+        if wait:
+            await _wait(daemon, call, jobs, decided, grouped=grouped)
+        elif jobs[0].detached:
+            if jobs[0].request.max_wait == 0:
+                await engine.until(call, lambda: jobs[0].state is not State.WAITING, [jobs[0].id])
+        else:
+            if jobs[0].state is State.WAITING:
+                await daemon.sampler.answered()
+            await engine.until(call, answered, [job.id for job in jobs])
+        await engine.synced()
+    except (HungUp, LedgerFailed) as error:
+        for job in jobs:
+            if job.state in (State.WAITING, State.RESERVED) and not (job.detached and isinstance(error, HungUp)):
+                engine.stop(job, Verdict(Outcome.REFUSED, str(error)) if isinstance(error, LedgerFailed) else ABANDONED)
+        raise
+    for job in jobs:
+        if job.state is State.CANCELLED:
+            raise endings.refusal(job)
+
+
+async def _wait(
+    daemon: Daemon,
+    call: Call,
+    jobs: list[Job],
+    done: Callable[[], bool],
+    most: float | None = None,
+    *,
+    grouped: bool = False,
+) -> None:
+    engine, pause = daemon.engine, FIRST_UPDATE
+    end, ids = engine.now() + (1e18 if most is None else most), [job.id for job in jobs]
+    while (left := end - engine.now()) > 0 or done():
+        if await engine.until(call, done, ids, min(pause, left) if call.more else None if most is None else left):
+            return
+        if call.more:
+            await engine.synced()
+            view = views.execution(engine, jobs[0], call.peer)
+            call.update(Many([view]) if grouped else Admitted(view))
+        pause = min(1.5 * pause, LAST_UPDATE)
+
+
+async def _join(daemon: Daemon, call: Call, job: Job, request: Request) -> bool:
+    """Follow another call's request with the same key. False if that came to nothing, and this one should try."""
+    await _wait(daemon, call, [job], lambda: job.has_run or job.state is not State.WAITING, request.max_wait)
+    if request.attached and request.command:  # it has a command to run, unless the other caller's does run
+        await daemon.engine.until(call, lambda: job.has_run or job.state is not State.RESERVED, [job.id])
+    if job.state is State.WAITING and not job.has_run and request.max_wait is not None:
+        raise NotAdmitted(f"execution {job.id} has this key, and is still waiting; see `admit why {job.id}`", job.id)
+    if job.has_run or job.ticket or job.state not in (*FINAL, State.WAITING):
+        return True
+    if job.outcome is Outcome.STOPPED and job.verdict != ABANDONED:
+        raise endings.refusal(job)
+    return job.state is State.RELEASED and not job.request.command

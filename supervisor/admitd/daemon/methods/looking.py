@@ -1,0 +1,147 @@
+"""Looking: Show, List, GetStatus, Events and Logs."""
+
+import heapq
+import os
+from collections import Counter
+from itertools import islice
+
+from admitd import __version__
+from admitd.core.errors import WrongState
+from admitd.core.lifecycle import BOUND, FINAL
+from admitd.core.model import Job, State
+from admitd.core.scopes import Phase
+from admitd.daemon import views
+from admitd.daemon.connection import Call, VarlinkError
+from admitd.daemon.parts import Daemon
+from admitd.keeper import output
+from admitd.ledger import schema
+from admitd.protocol import methods, types
+from admitd.protocol.methods import ById, Notices, One, Output, Page, StatusReply
+
+PAGE = 100
+LOG_PIECE = 1 << 18
+LOG_POLL = 0.05
+
+
+async def _freshen(daemon: Daemon) -> None:
+    engine = daemon.engine
+    await daemon.sampler.refresh()
+    daemon.stalls.refresh()
+    engine.books.memory.available = engine.host.read().available
+
+
+async def show(daemon: Daemon, call: Call, parameters: ById) -> One:
+    engine = daemon.engine
+    if engine.records.get(parameters.id, call.peer).state not in FINAL:
+        await _freshen(daemon)
+    return One(views.execution(engine, engine.records.get(parameters.id, call.peer), call.peer, looking=True))
+
+
+async def list_(daemon: Daemon, call: Call, parameters: methods.List) -> Page:
+    engine, after = daemon.engine, parameters.after
+    if not after:
+        await _freshen(daemon)
+    ids = engine.records.ids_after(after, PAGE, ended_too=parameters.all)
+    jobs = filter(None, map(engine.records.find if parameters.all else engine.books.jobs.get, ids))
+    return Page([views.listed(engine, job, call.peer) for job in jobs], ids[-1] if len(ids) == PAGE else None)
+
+
+async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) -> StatusReply:
+    await _freshen(daemon)
+    engine, books = daemon.engine, daemon.engine.books
+    memory, policy, ledger, backend = books.memory, books.policy, engine.ledger, engine.backend
+    holding = [*(books.running | engine.scheduler.disks.holders).values()]
+    states = Counter(job.state for job in holding)
+    running = heapq.nlargest(parameters.limit, holding, lambda job: (job.state is State.ATTENTION_REQUIRED, job.claim))
+    waiting = islice((job for job in books.jobs.values() if job.state is State.WAITING), parameters.limit)
+    free = min(memory.pool_room, memory.available - memory.outstanding - policy.headroom)
+    status = types.Status(
+        version=__version__,
+        pid=os.getpid(),
+        uid=engine.uid,
+        system=daemon.site.system,
+        started=daemon.started,
+        socket=daemon.site.sockets[0],
+        config=daemon.site.config,
+        backend=backend.name,
+        enforcement="kernel" if "memory" in backend.controllers else "sampled",
+        controllers=sorted(backend.controllers),
+        problems=daemon.problems,
+        draining=books.draining,
+        max_running=policy.max_running,
+        memory=types.Memory(
+            total=engine.host.total,
+            available=memory.available,
+            headroom=policy.headroom,
+            pool=policy.pool,
+            default=policy.default,
+            used=memory.credit,
+            promised=memory.outstanding,
+            free=max(free, 0),
+        ),
+        pressure=types.Pressure(policy.pressure, daemon.stalls.levels, sorted(engine.scheduler.admission.gate.closed)),
+        counts=types.Counts(
+            waiting=books.waiting,
+            reserved=states[State.RESERVED],
+            running=states[State.ALLOCATED],
+            paused=len(books.paused),
+            attention=states[State.ATTENTION_REQUIRED],
+        ),
+        open_scopes=sum(scope.phase is not Phase.CLOSED for scope in engine.scheduler.breaker.scopes.values()),
+        happenings=dict(engine.happenings),
+        outcomes=dict(engine.outcomes),
+        ledger=types.LedgerHealth(
+            ledger.path, ledger.size(), schema.VERSION, ledger.writer.error.message if ledger.writer.error else None
+        ),
+        running=[views.listed(engine, job, call.peer) for job in running],
+        waiting=[views.listed(engine, job, call.peer) for job in waiting],
+    )
+    return StatusReply(status)
+
+
+async def events(daemon: Daemon, call: Call, parameters: methods.Events) -> Notices:
+    """A follower that does not read is dropped by the bound on buffered bytes."""
+    if not call.more:
+        raise VarlinkError("ExpectedMore")
+    if parameters.id:
+        daemon.engine.records.get(parameters.id, call.peer)
+
+    def follow(job: Job, notice: types.Notice) -> None:
+        if call.peer.may_see(job) and parameters.id in (None, job.id):
+            call.update(Notices([notice]))
+
+    call.update(Notices([]))
+    daemon.engine.followers.append(follow)
+    try:
+        while True:
+            await call.sleep()
+    finally:
+        daemon.engine.followers.remove(follow)
+
+
+async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
+    engine = daemon.engine
+    job = engine.records.get(parameters.id, call.peer)
+    while True:
+        over = job.state in FINAL or job.state is State.ATTENTION_REQUIRED
+        start, data = _read(daemon, job, parameters.offset)
+        if data or start > parameters.offset or over or not parameters.follow:
+            dropped = max(start - parameters.offset, 0)
+            return Output(data, start + len(data), dropped, end=not data and not dropped)
+        if job.state in BOUND:
+            await engine.until(call, lambda: job.state not in BOUND, [job.id], LOG_POLL)
+        else:
+            await engine.until(call, lambda: job.state in BOUND | FINAL, [job.id])
+
+
+def _read(daemon: Daemon, job: Job, offset: int) -> tuple[int, bytes]:
+    try:
+        with daemon.spool.opened_output(job) as fd:
+            return output.read(fd, offset, LOG_PIECE)
+    except FileNotFoundError:
+        if not job.detached:
+            raise WrongState(f"execution {job.id} was not detached, so its output went to its caller", job.id) from None
+        if job.has_run:
+            where = f"; the journal may have it: journalctl ADMIT_ID={job.id}" if job.unit else ""
+            raise WrongState(f"the log of execution {job.id} has expired ([history] logs){where}", job.id) from None
+        return offset, b""

@@ -1,0 +1,117 @@
+"""Operating: Drain, Shutdown, Gc, ListWorkspaces and DiscardWorkspace."""
+
+import asyncio
+
+from admitd.core.effects import Recorded
+from admitd.core.errors import InvalidRequest, LaunchFailed, NotPermitted, WrongState
+from admitd.core.model import Job, Outcome, State, Verdict
+from admitd.core.text import to_wire
+from admitd.daemon import views
+from admitd.daemon.connection import Call
+from admitd.daemon.engine import ANY, Engine
+from admitd.daemon.parts import Daemon
+from admitd.daemon.workspaces import Record
+from admitd.host.processes import boot_id
+from admitd.protocol import methods, types
+from admitd.protocol.methods import ById, Cleaned, Many, Nothing, Parameters
+
+MAX_RECEIPTS = 5000
+
+
+def _is_drained(engine: Engine) -> bool:
+    """What needs attention will not end by being waited for."""
+    return not any(
+        job.state is not State.ATTENTION_REQUIRED and not job.processless for job in engine.books.running.values()
+    )
+
+
+async def drain(daemon: Daemon, call: Call, parameters: methods.Drain) -> Nothing:
+    call.peer.require_operator("drain the daemon")
+    engine = daemon.engine
+    if daemon.intake.closed:
+        raise WrongState("the daemon is shutting down")
+    engine.books.draining = not parameters.undo
+    engine.ledger.save_setting("draining", "" if parameters.undo else boot_id())
+    engine.settle()
+    engine.wake(ANY)
+    await engine.synced()
+    await engine.until(call, lambda: not engine.books.draining or _is_drained(engine), [ANY])
+    if not parameters.undo and not engine.books.draining:
+        raise WrongState("the drain was undone before running work had ended")
+    return Nothing()
+
+
+async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> Many:
+    """Detached jobs that wait stay in the ledger for the next daemon, unless they are cancelled."""
+    call.peer.require_operator("shut the daemon down")
+    engine, now = daemon.engine, daemon.engine.now()
+    engine.books.draining = True
+    engine.ledger.save_setting("draining", "")
+    concerned: list[Job] = []
+    for job in list(engine.books.jobs.values()):
+        stays = job.processless or (job.state is State.WAITING and job.detached and not parameters.cancel)
+        if not stays:
+            concerned.append(job)
+            job.retries = max(job.retries, job.request.retry) if parameters.cancel or not job.detached else job.retries
+            if parameters.cancel or (job.state is State.WAITING and job.parent is None):
+                engine.scheduler.stop(job, Verdict(Outcome.STOPPED, "the daemon was shut down"), now)
+    if not daemon.intake.closed:
+        daemon.intake.closed = True
+        engine.spawn(_exit_when_drained(daemon))
+    engine.settle()
+    await engine.until(call, lambda: _is_drained(engine), [ANY])
+    concerned.sort(key=lambda job: job.started is None)
+    return Many([views.listed(engine, job, call.peer) for job in concerned[:MAX_RECEIPTS]])
+
+
+async def _exit_when_drained(daemon: Daemon) -> None:
+    changed = asyncio.Event()
+    daemon.engine.on(Recorded, lambda _: changed.set())
+    while not _is_drained(daemon.engine):
+        await changed.wait()
+        changed.clear()
+    daemon.exit.set()
+
+
+async def gc(daemon: Daemon, call: Call, parameters: methods.Gc) -> Cleaned:
+    only = None if call.peer.is_operator else call.peer.owner
+    return Cleaned(await daemon.cleanup.run_all(dry_run=parameters.dry_run, only=only))
+
+
+async def list_workspaces(daemon: Daemon, call: Call, parameters: Parameters) -> methods.Workspaces:
+    peer, used = call.peer, daemon.workspaces.in_use()
+
+    def view(record: Record) -> types.Workspace:
+        state = {"ready": "in-use" if record.id in used else "kept", "removing": "removing"}.get(
+            record.phase, "creating"
+        )
+        why = record.kept or (
+            [daemon.workspaces.why_kept(record) or "it is next for cleanup"] if state == "kept" else []
+        )
+        path, commit = to_wire(record.path), record.commit or None
+        return types.Workspace(record.id, record.kind, path, record.owner.uid, record.execution, state, commit, why)
+
+    records = daemon.workspaces.records.values()
+    return methods.Workspaces([view(record) for record in records if peer.is_operator or record.owner.uid == peer.uid])
+
+
+async def discard_workspace(daemon: Daemon, call: Call, parameters: ById) -> Nothing:
+    workspaces, id = daemon.workspaces, parameters.id
+    if (record := workspaces.records.get(id)) is None:
+        if id > workspaces.last_id:
+            raise InvalidRequest(f"there is no workspace {id}; see `admit workspace list`")
+        return Nothing()
+    if record.owner.uid != call.peer.uid:
+        raise NotPermitted(f"workspace {id} belongs to uid {record.owner.uid}, and only its owner can give up its work")
+    if id in workspaces.in_use():
+        raise WrongState(f"a live execution uses workspace {id}; stop it first")
+    record.discard = True
+    try:
+        await workspaces.dispose(record)
+    finally:
+        if record.phase != "removing":
+            record.discard = False
+    if id in workspaces.records:
+        raise LaunchFailed(f"workspace {id} was not removed: {'; '.join(record.kept[:3]) or 'a job has taken it'}")
+    await daemon.engine.synced()
+    return Nothing()

@@ -1,0 +1,62 @@
+"""What the config means on this host."""
+
+import grp
+import os
+import pwd
+from collections.abc import Callable, Collection
+
+from admitd.core.model import Owner
+from admitd.core.policy import Policy, default_guess, default_headroom
+from admitd.core.quantities import MIB, format_size
+from admitd.daemon.config import Config, ConfigError
+
+
+def policy_for(config: Config, total: int) -> Policy:
+    memory, queue, cores = config.memory, config.queue, len(os.sched_getaffinity(0))
+    headroom = memory.headroom.of(total) if memory.headroom else default_headroom(total)
+    if total - headroom < MIB:
+        raise ConfigError(f"[memory] headroom leaves nothing of this host's {format_size(total)}; lower it")
+    pool = min(memory.pool.of(total) if memory.pool else total, total - headroom)
+    if pool < MIB:
+        raise ConfigError(f"[memory] pool is {format_size(pool)}, in which nothing can run; raise it")
+    return Policy(
+        pool=pool,
+        headroom=headroom,
+        default=max(min(memory.default.of(pool), pool) if memory.default else default_guess(pool), MIB),
+        max_running=queue.max_running or 64 * cores,
+        cores=cores,
+        pressure=config.pressure.enabled,
+        lapse=float(queue.lapse),
+        passing=float(queue.passing),
+        idle_wait=float(queue.idle_wait),
+        cooldown=float(config.breaker.cooldown),
+        probes=frozenset(config.breaker.probes),
+        disk_floor=None if config.disk.floor is None else int(config.disk.floor),
+        inode_floor=config.disk.inode_floor,
+        workspace_burst=config.workspaces.burst,
+        workspace_rate=config.workspaces.rate,
+    )
+
+
+def granted(config: Config, owner: Owner, tenant: str | None, needs: Collection[str]) -> set[str]:
+    """Those of `needs` that the config gives to this caller."""
+    return {
+        name
+        for name in needs
+        if (rule := config.capabilities.get(name))
+        and (rule.tenants is None or tenant in rule.tenants)
+        and (
+            owner.uid in _ids(rule.users, lambda name: pwd.getpwnam(name).pw_uid)
+            or {owner.gid, *owner.groups} & _ids(rule.groups, lambda name: grp.getgrnam(name).gr_gid)
+        )
+    }
+
+
+def _ids(names: tuple[str | int, ...], look_up: Callable[[str], int]) -> set[int]:
+    found = set()
+    for name in names:
+        try:
+            found.add(name if isinstance(name, int) else int(name) if name.isdecimal() else look_up(name))
+        except (KeyError, ValueError):
+            pass  # nobody has that name here, so it grants nothing
+    return found

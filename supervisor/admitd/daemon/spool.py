@@ -1,0 +1,93 @@
+"""The files of detached jobs, in a folder that only the daemon can enter."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from admitd.core.errors import LaunchFailed
+from admitd.core.model import Job
+from admitd.core.request import Request
+from admitd.keeper import output
+from admitd.launch.backend import KeeperFiles
+from admitd.protocol.methods import Count, ExitCode, Inheritance, Signal
+
+SPEC, OUTPUT = ".env", ".out"
+
+
+class Receipt(msgspec.Struct):
+    """What a keeper leaves in the output file: at first only the attempt, as the mark that it has started."""
+
+    attempt: int
+    exit_code: ExitCode | None = None
+    signal: Signal | None = None
+    max_rss: Count = 0
+    exec_failed: bool = False
+    stopped: bool = False
+    lost: Count = 0
+    oom_kills: Count = 0
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+class Spool:
+    def __init__(self, state: str) -> None:
+        self.folder = f"{state}/jobs"
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+
+    def write_spec(self, request: Request, inherit: Inheritance) -> str:
+        """Blocks until it is on disk. Returns its name."""
+        name = secrets.token_hex(8)
+        try:
+            with open(f"{self.folder}/{name}{SPEC}", "xb", opener=_private) as file:
+                file.write(msgspec.json.encode({"command": request.command, "cwd": request.cwd, "inherit": inherit}))
+                file.flush()
+                os.fsync(file.fileno())
+            folder = os.open(self.folder, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            self.remove_spec(name)
+            raise LaunchFailed(f"cannot store the job in {self.folder}: {error.strerror}; free some space") from None
+        return name
+
+    def remove_spec(self, name: str) -> None:
+        with suppress(OSError):
+            os.unlink(f"{self.folder}/{name}{SPEC}")
+
+    def files(self, job: Job) -> KeeperFiles:
+        return KeeperFiles(f"{self.folder}/{job.spool}{SPEC}", f"{self.folder}/{job.id}{OUTPUT}")
+
+    def prepare_output(self, job: Job, limit: int) -> tuple[int, int]:
+        """Where the next attempt's output goes on, and the ring's size."""
+        fd = _private(self.files(job).output, os.O_RDWR | os.O_CREAT)
+        try:
+            if not output.extent(fd)[1]:
+                output.create(fd, limit)
+            return output.extent(fd)
+        finally:
+            os.close(fd)
+
+    @contextmanager
+    def opened_output(self, job: Job) -> Iterator[int]:
+        fd = os.open(self.files(job).output, os.O_RDONLY)
+        try:
+            yield fd
+        finally:
+            os.close(fd)
+
+    def receipt(self, job: Job) -> Receipt | None:
+        """None if this attempt's command was never started. Raises OSError if there is no telling."""
+        with self.opened_output(job) as fd:
+            text = output.receipt(fd)
+        try:
+            receipt = msgspec.json.decode(text, type=Receipt) if text.strip() else None
+        except ValueError:
+            return Receipt(job.attempt)
+        return receipt if receipt and receipt.attempt == job.attempt else None

@@ -1,0 +1,71 @@
+"""Executions as callers see them."""
+
+from admitd.core import durable, lifecycle
+from admitd.core.lifecycle import BOUND, FINAL
+from admitd.core.model import Job, State
+from admitd.core.text import shorten
+from admitd.daemon.engine import Engine
+from admitd.daemon.peer import Peer
+from admitd.host import psi
+from admitd.protocol.types import Execution, Limits
+
+_LISTED_COMMAND = 4096  # characters; Show gives all of it
+
+
+def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) -> Execution:
+    """`looking` adds what costs a read of the kernel or of the queue, for callers that only came to look."""
+    request = job.request
+    view = Execution(
+        id=job.id,
+        state=job.state,
+        owner=job.owner.uid,
+        elastic=job.elastic,
+        memory_limit=job.fixed,
+        memory_reserved=job.reserved,
+        memory_credit=job.credit,
+        memory_peak=job.peak,
+        paused=job.paused is not None,
+        disk_reserved=sum(claim.size for claim in job.disks),
+        disk_credit=sum(claim.size_credit for claim in job.disks),
+        inodes_reserved=sum(claim.inodes for claim in job.disks),
+        inodes_credit=sum(claim.inodes_credit for claim in job.disks),
+        backend=engine.backend.name if job.started is None else "systemd" if job.unit else "process",
+        created=job.created,
+        started=job.started,
+        ended=job.ended,
+    )
+    if not peer.may_see(job):
+        return view
+    view.outcome, view.exit_code, view.signal = job.outcome, job.exit_code, job.signal
+    view.exit_status, view.reason, view.notes = (
+        lifecycle.exit_status(job),
+        job.verdict.reason if job.verdict else None,
+        job.notes,
+    )
+    view.name, view.tenant, view.key, view.priority = request.name, request.tenant, request.key, request.priority
+    view.command, view.cwd, view.uses = request.command, request.cwd or request.path, request.uses
+    view.detached, view.parent, view.attempt, view.pauses = job.detached, job.parent, job.attempt, job.pauses
+    view.resumable = job.state in FINAL and durable.is_resumable(job)
+    view.memory_trace, view.trace_step = job.trace, job.trace_step
+    view.limits = Limits(*(getattr(request, name) for name in Limits.__struct_fields__))
+    view.enforcement, view.unit, view.cgroup, view.evidence = job.enforcement, job.unit, job.cgroup, job.evidence
+    if job.holders:
+        view.holders = [holder.pid for holder in job.holders]
+        view.holder_digest = durable.holder_digest(job.holders)
+    view.workspace, view.scratch, view.directory = job.worktree or job.scratch, job.scratch, job.directory
+    view.history, view.steps, view.steps_dropped, view.ticket = job.history, job.steps, job.steps_dropped, job.ticket
+    view.failed_step = durable.failed_step(job) if job.steps else None
+    if job.state is State.WAITING:
+        view.blockers = engine.scheduler.admission.explain(engine.books.group(job), engine.now()).blockers
+        view.position = engine.books.queue.position(job)
+    elif looking and job.state in BOUND and job.cgroup:
+        view.pressure = {name: stall.avg10 for name, stall in psi.of_cgroup(job.cgroup).items()} or None
+    return view
+
+
+def listed(engine: Engine, job: Job, peer: Peer) -> Execution:
+    """As one of many, so with a bound on its command."""
+    view = execution(engine, job, peer, looking=True)
+    if sum(map(len, view.command)) + len(view.command) > _LISTED_COMMAND:
+        view.command = (*(shorten(word, 256) for word in view.command[:16]), "...")
+    return view

@@ -1,0 +1,258 @@
+"""Follows each bound job until its whole tree is proved gone, and stops, pauses and resumes it when told to."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from admitd.core import guard
+from admitd.core.effects import Pause, Relimit, Resume, Stop
+from admitd.core.lifecycle import BOUND
+from admitd.core.model import Holder, Job, Outcome, State, Verdict
+from admitd.core.quantities import format_size
+from admitd.core.sizing import best_peak
+from admitd.core.text import printable
+from admitd.daemon.engine import Engine
+from admitd.daemon.peer import Peer
+from admitd.daemon.spool import Receipt, Spool
+from admitd.host import cgroups, processes
+from admitd.launch.tree import Tree
+
+SETTLING = 0.25  # a leftover often ends by itself just after the command, like the reader in `>(tee log)`
+REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for its keeper's report
+
+
+class Watched:
+    def __init__(self, tree: Tree, oom_kills: int | None) -> None:
+        self.tree = tree
+        self.oom_kills = oom_kills  # the count over all jobs when this one started; None if unknown
+        self.pidfd: int | None = None
+        self.timer: asyncio.TimerHandle | None = None
+        self.pause = 0.002
+        self.term_at: float | None = None
+        self.kill_at: float | None = None
+        self.gone_at: float | None = None
+        self.keeper_seen = False
+        self.concluding = False
+
+
+class Watch:
+    def __init__(self, engine: Engine, spool: Spool) -> None:
+        self._engine, self._spool, self._loop = engine, spool, engine.loop
+        self.watched: dict[int, Watched] = {}
+        self.holders: dict[int, int] = {}  # executions by pid
+        self._cgroups: dict[str, Job] = {}
+        engine.on(Stop, self._stop)
+        engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
+        engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
+        engine.on(Relimit, lambda effect: self._relimit(effect.job))
+
+    def follow(self, job: Job, *, adopted: bool = False, oom_kills: int | None = None) -> None:
+        """Call `review` next. `oom_kills` is the backend's count from before the job was put under its limits."""
+        watched = self.watched[job.id] = Watched(Tree(job, self.holders), oom_kills)
+        watched.keeper_seen = not adopted
+        if job.boot_id == processes.boot_id():
+            self.holders.update((holder.pid, job.id) for holder in job.holders if not adopted or _may_live(holder))
+            if job.cgroup:
+                self._cgroups[job.cgroup] = job
+
+    def enclosing(self, peer: Peer) -> Job | None:
+        """The innermost execution that the caller is part of."""
+        if not self.watched or not peer.pid:
+            return None
+        for path in cgroups.lineage(cgroups.path_of(peer.pid) or "") if self._cgroups else ():
+            if job := self._cgroups.get(path):
+                return job
+        if len(self._cgroups) < len(self.watched):
+            for process in peer.ancestry:
+                if (job := self.holding(process)) and not job.cgroup:
+                    return job
+        return None
+
+    def holding(self, process: Holder) -> Job | None:
+        watched = self.watched.get(self.holders.get(process.pid, 0))
+        return watched.tree.job if watched and process in watched.tree.job.holders else None
+
+    def has_processes(self, job: Job) -> bool:
+        """Also if there is no telling."""
+        with suppress(OSError):
+            return job.id in self.watched and bool(self.watched[job.id].tree.processes())
+        return True
+
+    def report(self, job: Job, end: Receipt) -> None:
+        """Take in how the command ended."""
+        engine, now = self._engine, self._engine.now()
+        if job.reported or job.started is None or (end.exit_code is None and end.signal is None):
+            return
+        job.exec_failed = end.exec_failed
+        job.peak = best_peak(job.peak, min(end.max_rss, job.fixed or end.max_rss))
+        if end.lost:
+            job.notes.append(f"{format_size(end.lost)} of output was lost, because the log's disk was full")
+        watched = self.watched.get(job.id)
+        if watched and (end.oom_kills or (job.detached and watched.tree.oom_kills())):
+            self.out_of_memory(job)
+        elif watched and end.stopped:
+            engine.books.condemn(job, Verdict(Outcome.STOPPED, "the service manager or the host stopped it"), now)
+        engine.scheduler.report(job, end.exit_code, end.signal, now)
+        if end.exec_failed:
+            engine.scheduler.breaker.exec_failed(job, now)
+
+    def out_of_memory(self, job: Job) -> None:
+        """The kernel has killed in this job."""
+        books = self._engine.books
+        if job.elastic and job.peak > 0.9 * books.policy.pool:
+            verdict = guard.over_pool(job, books.policy.pool)
+        elif job.elastic:
+            verdict = guard.evicted(job, "the kernel ran out of memory for elastic jobs")
+        else:
+            job.peak = max(job.peak, job.reserved)
+            verdict = guard.over_limit(job)
+        books.condemn(job, verdict, self._engine.now(), at_once=True)
+
+    def review(self, job: Job) -> None:
+        """Look at the job's tree, do what is due, and arrange the next look."""
+        watched = self.watched.get(job.id)
+        if watched is None or watched.concluding:
+            return
+        self._disarm(watched)
+        scheduler, now = self._engine.scheduler, self._engine.now()
+        try:
+            witness = watched.tree.witness()
+            if witness:
+                scheduler.seen_alive(job, now)
+                self._attend(watched, witness)
+            else:
+                self._gone(watched)
+        except OSError as error:
+            scheduler.doubt(job, f"its processes cannot be read: {error}", now)
+            self._look_again(watched, 1)
+        self._engine.settle()
+
+    def release(self, job: Job) -> None:
+        if watched := self._drop(job):
+            self._disarm(watched)
+        self._engine.scheduler.release(job, self._engine.now())
+
+    def resume_all(self) -> None:
+        """No job stays paused while there is no daemon to resume it."""
+        for job in self._engine.books.paused.values():
+            self._with_tree(job, Tree.resume)
+
+    def _attend(self, watched: Watched, witness: Holder | bool) -> None:
+        job, now = watched.tree.job, self._loop.time()
+        watched.keeper_seen |= witness == job.holders[0]
+        if job.detached and not job.reported and witness != job.holders[0]:
+            self.report(job, self._spool.receipt(job) or Receipt(0))
+        orphaned = job.supervised and (job.reported or (job.kept and witness != job.holders[0]))
+        if orphaned and watched.term_at is None and not (job.request.keep_background and job.reported):
+            watched.term_at = now + SETTLING
+        if watched.kill_at is None and watched.term_at is not None and now >= watched.term_at:
+            self._name_leftovers(watched)
+            self._terminate(watched)
+        if watched.kill_at is not None and now >= watched.kill_at:
+            watched.tree.send(signal.SIGKILL)
+        if isinstance(witness, Holder) and (pidfd := processes.open_pidfd(witness)) is not None:
+            watched.pidfd = pidfd
+            self._loop.add_reader(pidfd, self.review, job)
+        due = watched.term_at if watched.kill_at is None else watched.kill_at
+        if watched.pidfd is None or due is not None or (job.kept and job.reported):
+            watched.pause = min(2 * watched.pause, 1) if watched.pidfd is None else max(min(2 * watched.pause, 1), 0.05)
+            self._look_again(watched, min(watched.pause, due - now) if due and due > now else watched.pause)
+
+    def _gone(self, watched: Watched) -> None:
+        job, engine = watched.tree.job, self._engine
+        same_boot = job.boot_id == processes.boot_id()
+        if job.detached and not job.reported:
+            try:
+                receipt = self._spool.receipt(job)
+            except FileNotFoundError:
+                receipt = Receipt(job.attempt)
+            if receipt is None and same_boot and not job.verdict:
+                self._drop(job)
+                engine.scheduler.requeue(job, "its keeper ended before the command was started", engine.now())
+                return
+            self.report(job, receipt or Receipt(0))
+            if receipt and not job.reported and same_boot and not job.cgroup and not watched.keeper_seen:
+                reason = "its keeper was killed while no daemon was watching, so processes may have escaped it"
+                engine.scheduler.doubt(job, reason, engine.now())
+                return
+        watched.gone_at = watched.gone_at or self._loop.time()
+        wait = watched.gone_at + REPORT_WAIT - self._loop.time()
+        if job.supervised and job.caller and not job.reported and wait > 0:
+            self._look_again(watched, wait)
+        elif same_boot and job.unit and (count := engine.backend.oom_kills()) and count != watched.oom_kills:
+            watched.concluding = True
+            engine.spawn(self._conclude(job))
+        else:
+            self.release(job)
+
+    async def _conclude(self, job: Job) -> None:
+        if await self._engine.backend.was_out_of_memory(job) and job.state in BOUND:
+            self.out_of_memory(job)
+        if job.id in self.watched:
+            self.release(job)
+        self._engine.settle()
+
+    def _name_leftovers(self, watched: Watched) -> None:
+        left = list(watched.tree.processes().values())
+        if left and not watched.tree.job.verdict:
+            names = ", ".join(f"{printable(stat.name)} (pid {stat.pid})" for stat in left[:5])
+            more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+            watched.tree.job.notes.append(
+                f"stopped what the command left running: {names}{more}; --keep-background lets it stay"
+            )
+
+    def _terminate(self, watched: Watched) -> None:
+        watched.kill_at = self._loop.time() + self._engine.config.launch.grace
+        watched.tree.send(signal.SIGTERM)
+        watched.tree.send(signal.SIGCONT)
+
+    def _stop(self, effect: Stop) -> None:
+        if watched := self.watched.get(effect.job.id):
+            if effect.at_once:
+                watched.kill_at = self._loop.time()
+                watched.tree.send(signal.SIGKILL)
+            elif watched.kill_at is None:
+                self._terminate(watched)
+            if effect.job.pauses:
+                watched.tree.resume()
+            watched.pause = 0.002
+            self.review(effect.job)
+
+    def _relimit(self, job: Job) -> None:
+        async def move_limit() -> None:
+            attempt = job.attempt
+            if not await self._engine.backend.relimit(job) and job.state is State.ALLOCATED and job.attempt == attempt:
+                job.enforcement = "sampled"
+
+        if job.enforcement == "kernel" and job.id in self.watched:
+            self._engine.spawn(move_limit())
+
+    def _with_tree(self, job: Job, action: Callable[[Tree], None]) -> None:
+        if watched := self.watched.get(job.id):
+            action(watched.tree)
+
+    def _look_again(self, watched: Watched, delay: float) -> None:
+        watched.timer = self._loop.call_later(delay, self.review, watched.tree.job)
+
+    def _disarm(self, watched: Watched) -> None:
+        if watched.timer:
+            watched.timer.cancel()
+        if watched.pidfd is not None:
+            self._loop.remove_reader(watched.pidfd)
+            os.close(watched.pidfd)
+        watched.timer = watched.pidfd = None
+
+    def _drop(self, job: Job) -> Watched | None:
+        for holder in job.holders:
+            if self.holders.get(holder.pid) == job.id:
+                del self.holders[holder.pid]
+        self._cgroups.pop(job.cgroup or "", None)
+        return self.watched.pop(job.id, None)
+
+
+def _may_live(holder: Holder) -> bool:
+    with suppress(OSError):
+        return processes.living(holder) is not None
+    return True

@@ -1,0 +1,252 @@
+"""The life of scratch folders and worktrees. Each step is recorded first, so that a crash can be finished or undone."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from admitd.core import durable
+from admitd.core.effects import Recorded
+from admitd.core.errors import LaunchFailed
+from admitd.core.lifecycle import FINAL
+from admitd.core.model import Job, Owner
+from admitd.core.text import from_wire, printable, to_wire
+from admitd.daemon import journal
+from admitd.daemon.engine import Engine
+from admitd.workspace import operations
+from admitd.workspace.operations import Operation, R
+from admitd.workspace.pool import Credentials, Workers
+from admitd.workspace.results import Failure, Folder, Kept, Problem, Removal, Why, Worktree
+
+Kind = Literal["scratch", "worktree"]
+
+_NOT_WORK = (Why.REPLACED, Why.MOUNT, Why.MOVED, Why.ERROR, Why.DOUBT)
+
+
+class Record(Struct, kw_only=True):
+    """The ledger stores this as it is, so a change here needs a default or a migration."""
+
+    id: int
+    kind: Kind
+    owner: Owner
+    execution: int
+    path: bytes
+    phase: Literal["planned", "created", "ready", "removing"] = "planned"
+    folder: Folder | None = None
+    repository: bytes = b""
+    commit: str = ""
+    kept: list[str] = []
+    has_work: bool = False
+    discard: bool = False
+
+    @property
+    def worktree(self) -> Worktree:
+        assert self.folder
+        return Worktree(self.folder, self.repository, self.commit)
+
+
+def describe(kept: Kept) -> str:
+    words = (kept.why.value, to_wire(kept.path), kept.detail)
+    return printable(": ".join(word for word in words if word))
+
+
+class Workspaces:
+    def __init__(self, engine: Engine, state: str) -> None:
+        self._engine, self._state = engine, state
+        self.workers = Workers()
+        self.records = {record.id: record for record in engine.ledger.workspaces(Record)}
+        self.last_id = int(engine.ledger.setting("workspace") or 0)
+        self._locks: dict[int, asyncio.Lock] = {}
+        self._users: dict[int, Job] = {}
+        self.after_removal: list[Callable[[], None]] = []
+        engine.on(Recorded, self._on_event)
+
+    @property
+    def root(self) -> str:
+        return os.path.realpath(self._engine.config.workspaces.root or f"{self._state}/workspaces")
+
+    def home(self, owner: Owner) -> bytes:
+        """Each user's workspaces are in a folder of their own, the only one that the daemon makes with its rights."""
+        path = f"{self.root}/{owner.uid}"
+        try:
+            if not os.path.isdir(self.root):
+                os.makedirs(self.root)
+                os.chmod(self.root, 0o711)
+            if not os.path.lexists(path):
+                os.mkdir(path, 0o700)
+            if os.geteuid() == 0 and os.lstat(path).st_uid == 0:
+                os.chown(path, owner.uid, owner.gid, follow_symlinks=False)
+        except OSError as error:
+            raise LaunchFailed(f"cannot make {path}: {error.strerror}; see [workspaces] root") from None
+        return os.fsencode(path)
+
+    async def attempt(self, owner: Owner, operation: Operation[R], timeout: float | None = None) -> R | Failure:
+        return await self.workers.call(Credentials(owner.uid, owner.gid, owner.groups), operation, timeout=timeout)
+
+    async def prepare(self, job: Job, still_due: Callable[[], bool]) -> None:
+        """Make the job's workspaces, or check that those it has are still there."""
+        wanted: list[tuple[Kind, object]] = [("scratch", job.request.scratch), ("worktree", job.commit)]
+        for kind in (kind for kind, asked in wanted if asked):
+            if not still_due():
+                return
+            own = [self.records[id] for id in job.workspaces if id in self.records and self.records[id].kind == kind]
+            if not own and (job.scratch if kind == "scratch" else job.worktree):
+                raise LaunchFailed(f"its {kind} workspace has been removed; make a new request")
+            record = own[0] if own else self._plan(job, kind)
+            async with self._lock(record):
+                await self._build(record, job)
+            assert record.folder
+            if kind == "scratch":
+                job.scratch = to_wire(record.folder.path)
+            else:
+                job.worktree = to_wire(record.folder.path)
+                inside = await self.attempt(job.owner, operations.Identify(from_wire(job.directory or "")))
+                if isinstance(inside, Failure) or inside.inode is None:
+                    job.prefix = ""  # the caller's folder is not in the commit
+
+    def track(self, job: Job) -> None:
+        if job.state in FINAL:
+            self._users.pop(job.id, None)
+        elif job.workspaces:
+            self._users[job.id] = job
+
+    def in_use(self) -> set[int]:
+        return {id for job in self._users.values() for id in job.workspaces}
+
+    def why_kept(self, record: Record) -> str | None:
+        """Why cleanup must leave it alone."""
+        engine = self._engine
+        if record.id in self.in_use():
+            return "a live execution uses it"
+        if record.discard or record.phase != "ready":
+            return None
+        if record.has_work:
+            found = "; ".join(record.kept[:3])
+            return f"it holds unsaved work ({found}); `admit workspace discard {record.id}` removes it"
+        job = engine.records.find(record.execution)
+        if job and durable.keeps_workspace(job) and engine.now() - (job.ended or 0) < engine.config.workspaces.grace:
+            return f"execution {job.id} can still be resumed"
+        return None
+
+    async def dispose(self, record: Record) -> Removal | None:
+        """None if it was left alone. If it is not gone afterwards, `record.kept` says why."""
+        async with self._lock(record):
+            if record.id not in self.records or self.why_kept(record):
+                return None
+            was_ready = record.phase == "ready"
+            if record.folder is None:
+                await self._create_folder(record)
+            result: Removal | Failure = Removal(gone=True)
+            if record.folder:
+                await self._advance(record, "removing")
+                result = await self.attempt(record.owner, self._removal(record))
+            if isinstance(result, Failure):
+                result = Removal(gone=False, kept=(Kept(Why.ERROR, b"", result.message),))
+            self._conclude(record, result, was_ready=was_ready)
+            return result
+
+    def _conclude(self, record: Record, result: Removal, *, was_ready: bool) -> None:
+        if result.gone:
+            self._forget(record, "was removed")
+            for hook in self.after_removal:
+                hook()
+            return
+        record.kept = [describe(kept) for kept in result.kept]
+        record.has_work = any(kept.why not in _NOT_WORK for kept in result.kept)
+        if record.has_work or (was_ready and all(kept.why is Why.DOUBT for kept in result.kept)):
+            record.phase = "ready"
+        self.save(record, f"was kept: {'; '.join(record.kept[:3])}")
+
+    def save(self, record: Record, detail: str | None = None) -> None:
+        self._engine.ledger.save_workspace(record.id, record)
+        if detail:
+            self._engine.publish(journal.of_workspace(record.id, record.execution, detail))
+
+    def _removal(self, record: Record) -> Operation[Removal]:
+        assert record.folder
+        if record.kind == "scratch":
+            return operations.RemoveTree(record.folder)
+        return operations.RemoveWorktree(record.worktree, self._engine.config.workspaces.caches, record.discard)
+
+    def _plan(self, job: Job, kind: Kind) -> Record:
+        path = self.home(job.owner) + f"/{job.id}-{kind}-{secrets.token_hex(4)}".encode()
+        self.last_id += 1
+        record = Record(id=self.last_id, kind=kind, owner=job.owner, execution=job.id, path=path)
+        if kind == "worktree":
+            record.repository, record.commit = from_wire(job.repository or ""), job.commit or ""
+        self.records[record.id] = record
+        job.workspaces.append(record.id)
+        self.track(job)
+        self._engine.scheduler.turns.writers[record.id] = job.id
+        self._engine.ledger.save_setting("workspace", str(record.id))
+        self._engine.records.save(job)
+        self.save(record, f"is being made at {to_wire(path)}")
+        return record
+
+    async def _build(self, record: Record, job: Job) -> None:
+        if record.id not in self.records or record.phase == "removing":
+            raise LaunchFailed(f"workspace {record.id} has been removed; make a new request")
+        record.execution, record.has_work, record.kept = job.id, False, []
+        if record.phase == "ready":
+            assert record.folder
+            found = await self.attempt(record.owner, operations.Identify(record.folder.path))
+            if isinstance(found, Failure) or found.inode != record.folder.inode:
+                raise LaunchFailed(f"its workspace {to_wire(record.path)} is gone; make a new request")
+        if record.folder is None and (failure := await self._create_folder(record)):
+            raise LaunchFailed(f"cannot make {to_wire(record.path)}: {failure.message}")
+        if record.kind == "worktree" and record.phase != "ready":
+            await self._advance(record, "created")
+            made = await self.attempt(record.owner, operations.CreateWorktree(record.worktree))
+            if isinstance(made, Failure):
+                raise LaunchFailed(f"cannot make the worktree: {made.message}")
+        await self._advance(record, "ready")
+
+    async def _create_folder(self, record: Record) -> Failure | None:
+        await self._engine.synced()
+        made = await self.attempt(record.owner, operations.CreateFolder(record.path))
+        if not isinstance(made, Failure):
+            record.folder = made
+            return None
+        if made.problem in (Problem.TIMEOUT, Problem.WORKER, Problem.BUSY):
+            raise LaunchFailed(
+                f"cannot make {to_wire(record.path)}: {made.message}"
+            )  # it may exist, so it stays recorded
+        return made
+
+    async def _advance(self, record: Record, phase: Literal["created", "ready", "removing"]) -> None:
+        record.phase = phase
+        self.save(record)
+        await self._engine.synced()
+
+    def _forget(self, record: Record, detail: str) -> None:
+        del self.records[record.id]
+        self._locks.pop(record.id, None)
+        self._engine.ledger.forget_workspace(record.id)
+        self._engine.publish(journal.of_workspace(record.id, record.execution, detail))
+
+    def _lock(self, record: Record) -> asyncio.Lock:
+        return self._locks.setdefault(record.id, asyncio.Lock()) if record.id in self.records else asyncio.Lock()
+
+    def _on_event(self, effect: Recorded) -> None:
+        job = effect.job
+        self.track(job)
+        if job.workspaces and job.state in FINAL and job.id not in self._engine.tidying:
+            self._engine.tidying.add(job.id)
+            self._engine.spawn(self._tidy(job))
+
+    async def _tidy(self, job: Job) -> None:
+        try:
+            for record in [self.records[id] for id in job.workspaces if id in self.records]:
+                if (result := await self.dispose(record)) and not result.gone and job.state in FINAL:
+                    again = f"`admit run --workspace {record.id}` runs in it, and " if record.has_work else ""
+                    job.notes.append(
+                        f"kept {printable(to_wire(record.path))} ({'; '.join(record.kept[:3])}); "
+                        f"{again}`admit workspace discard {record.id}` removes it"
+                    )
+                    self._engine.records.save(job)
+        finally:
+            self._engine.tidying.discard(job.id)
+            self._engine.wake(job.id)

@@ -1,0 +1,81 @@
+"""Control groups: where they are mounted, which one a process is in, and what they say."""
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from admitd.host.files import field, read, try_read
+
+
+class Mount(NamedTuple):
+    root: str
+    point: str
+
+    def directory(self, path: str) -> str:
+        inside = path.removeprefix(self.root) if self.root != "/" else path
+        return (self.point + inside).rstrip("/")
+
+
+@cache
+def mount(controller: str = "") -> Mount | None:
+    """The v2 hierarchy, or the v1 hierarchy of `controller`."""
+    found = None
+    for line in os.fsdecode(read("/proc/self/mountinfo")).splitlines():
+        place, _, kind = line.partition(" - ")
+        filesystem, *_, options = kind.split()
+        if (filesystem == "cgroup" and controller in options.split(",")) if controller else filesystem == "cgroup2":
+            found = Mount(*place.split()[3:5])
+    return found
+
+
+def path_of(pid: int, controller: str = "") -> str | None:
+    for line in os.fsdecode(try_read(f"/proc/{pid}/cgroup") or b"").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            return path
+    return None
+
+
+def directory(path: str) -> str:
+    return (mount() or Mount("/", "/sys/fs/cgroup")).directory(path)
+
+
+def lineage(path: str) -> list[str]:
+    """The path and all above it, ending with the root as an empty string."""
+    parts = path.rstrip("/").split("/")
+    return ["/".join(parts[:count]) for count in range(len(parts), 0, -1)]
+
+
+def controllers(path: str) -> frozenset[str]:
+    return frozenset((try_read(f"{directory(path)}/cgroup.controllers") or b"").decode().split())
+
+
+def populated(path: str) -> bool:
+    """Raises OSError if there is no telling. A missing cgroup proves absence only while the hierarchy is there."""
+    try:
+        return field(read(f"{directory(path)}/cgroup.events"), b"populated ") != 0
+    except OSError:
+        try:
+            os.stat(directory(path))
+        except FileNotFoundError:
+            os.stat(f"{directory('/')}/cgroup.procs")
+            return False
+        raise
+
+
+def pids(path: str) -> list[int]:
+    found: list[int] = []
+    for folder, _, _ in os.walk(directory(path)):
+        found += map(int, (try_read(f"{folder}/cgroup.procs") or b"").split())
+    return [pid for pid in found if pid]
+
+
+def memory(path: str) -> int | None:
+    """Anonymous and shared memory. memory.current would add page cache, which the host still counts as available."""
+    text = try_read(f"{directory(path)}/memory.stat")
+    anonymous = field(text, b"anon ")
+    return None if anonymous is None else anonymous + (field(text, b"shmem ") or 0)
+
+
+def counter(path: str, file: str, name: bytes) -> int | None:
+    return field(try_read(f"{directory(path)}/{file}"), name + b" ")

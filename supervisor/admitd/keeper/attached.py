@@ -1,0 +1,126 @@
+"""The keeper of a job whose caller stays, and that caller's handle on it. If the caller dies, the job is killed."""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import marshal
+import os
+
+from admitd.core.errors import LaunchFailed
+from admitd.keeper import process
+from admitd.keeper.family import Exit, Family
+from admitd.protocol.ops import Wait, block
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from admitd.protocol.ops import Op
+
+# The caller's messages are one byte: these two, or the number of a signal to pass on.
+_GO, _LEAVE = 255, 254
+
+
+def control_pair() -> tuple[_socket.socket, _socket.socket]:
+    return _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+
+
+def keep(control: _socket.socket, family: Family) -> None:
+    process.close_all_but(control.fileno(), family.gate.fileno())
+    _tell(control, os.getpid(), family.pid)
+    os.chdir("/")
+    children = family.listen()
+    process.retitle(b"keeper")
+    sources, told = [children, control.fileno()], False
+    while True:
+        if stopped := family.reap():
+            _tell(control, stopped)
+        if family.exit and not told:
+            told = True
+            _tell(control, family.exit.status, family.exit.max_rss, family.exit.error)
+        if family.empty:
+            return
+        ready = block(Wait(sources))
+        if children in ready:
+            os.read(children, 4096)
+        if control.fileno() in ready:
+            try:
+                message = control.recv(1)
+            except ConnectionError:
+                message = b""
+            if not message:
+                family.kill()
+                return
+            if message[0] == _GO:
+                family.go()
+            elif message[0] == _LEAVE:
+                sources.pop()
+            elif not family.exit:
+                _pass_on(family.pid, message[0])
+
+
+def _pass_on(pid: int, number: int) -> None:
+    """A signal that is pending here too was sent to the whole process group, so the command already has it."""
+    to_group = _signal.sigtimedwait({number}, 0) is not None
+    if not to_group or os.getpgid(pid) != os.getpgid(0):
+        try:
+            os.kill(pid, number)
+        except PermissionError:
+            pass
+
+
+def _tell(control: _socket.socket, *numbers: int) -> None:
+    try:
+        control.send(marshal.dumps(numbers), _socket.MSG_NOSIGNAL)
+    except ConnectionError:
+        pass
+
+
+class KeptChild:
+    """A command that is held under a keeper."""
+
+    pid: int
+    keeper: int | None
+
+    def __init__(self, control: _socket.socket) -> None:
+        self._control = control
+        self.on_stop: Callable[[int], None] | None = None
+
+    def ready(self) -> Op[None]:
+        found = yield from self._receive()
+        if not found:
+            raise LaunchFailed("the job's keeper could not start it; is the limit on processes (ulimit -u) reached?")
+        self.keeper, self.pid = found
+
+    def go(self) -> None:
+        self.signal(_GO)
+
+    def signal(self, number: int) -> None:
+        try:
+            self._control.send(bytes([number]), _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
+        except OSError:
+            pass
+
+    def wait(self) -> Op[Exit | None]:
+        """None if the keeper was killed."""
+        while len(found := (yield from self._receive())) == 1:
+            if self.on_stop:
+                self.on_stop(found[0])
+        return Exit(*found) if found else None
+
+    def leave(self) -> None:
+        """What is still running may outlive this handle."""
+        self.signal(_LEAVE)
+
+    def close(self) -> None:
+        self._control.close()
+
+    def _receive(self) -> Op[tuple[int, ...]]:
+        while True:
+            yield Wait([self._control.fileno()])
+            try:
+                data = self._control.recv(256, _socket.MSG_DONTWAIT)
+            except (BlockingIOError, ConnectionResetError):  # a reset is reported once, ahead of what was sent
+                continue
+            return marshal.loads(data) if data else ()

@@ -1,0 +1,148 @@
+"""The keeper of a detached job. Its stdin has the command and environment, and its stdout is the output file."""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import os
+
+from admitd.core.errors import AdmitError
+from admitd.core.text import from_wire
+from admitd.keeper import inheritance, output, process
+from admitd.keeper.family import Exit, Family
+from admitd.protocol import fastjson
+from admitd.protocol.addresses import unix_socket
+from admitd.protocol.link import Link, Unreachable
+from admitd.protocol.ops import Wait, block, drive, within
+from admitd.protocol.variables import workspace_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from admitd.protocol.ops import Op
+
+
+def main(orders: str) -> None:
+    process.block_signals()
+    Keeper(fastjson.loads(os.fsencode(orders))).run()
+
+
+class Keeper:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self.orders = orders
+        self.log = output.Writer(1, orders["written"], orders["ring"])
+        with open(0, "rb", closefd=False) as file:
+            spec = fastjson.loads(file.read())
+        os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
+        self.argv = [from_wire(word) for word in spec["command"]]
+        self.folder = from_wire(orders["worktree"] or spec["cwd"] or "/")
+        added = map("=".join, workspace_variables(orders["scratch"], orders["worktree"]).items())
+        pairs = (from_wire(entry).partition(b"=") for entry in [*spec["inherit"]["environment"], *added])
+        self.pipe, sink = os.pipe()
+        os.set_blocking(self.pipe, False)
+
+        def prepare() -> None:
+            os.setpgid(0, 0)
+            os.dup2(sink, 1)
+            os.dup2(sink, 2)
+            inheritance.apply(spec["inherit"])
+
+        environment = {name: value for name, _, value in pairs if name}
+        self.family = Family(self.argv, environment, self.folder, set(), prepare)
+        os.close(sink)
+
+    def run(self) -> None:
+        family = self.family
+        sources = [family.listen(), self.pipe]
+        try:
+            self._call("Start", {"pid": family.pid, "keeper": os.getpid()}, patience=60)
+            self.log.leave_receipt({"attempt": self.orders["attempt"]})  # the mark that the command was started
+        except (AdmitError, OSError):
+            family.kill()
+            return
+        if self.orders["in_service"]:
+            _prefer_to_kill(family.pid)
+        family.go()
+        reported = False
+        while True:
+            family.reap()
+            if family.exit and not reported:
+                reported = True
+                self._report(family.exit)
+            if family.empty:
+                self._pump(everything=True)
+                return
+            ready = block(Wait(sources))
+            if sources[0] in ready:
+                os.read(sources[0], 4096)
+            if self.pipe in ready and not self._pump():
+                sources.pop()
+
+    def _pump(self, *, everything: bool = False) -> bool:
+        """False at the end of the output. A pipe holds 1 MiB at most, so leftovers that go on writing end it too."""
+        for _ in range(16 if everything else 1):
+            try:
+                data = os.read(self.pipe, output.CHUNK)
+            except BlockingIOError:
+                break
+            if not data:
+                return False
+            self._write(data)
+        return True
+
+    def _write(self, data: bytes) -> None:
+        self.log.write(data)
+        try:
+            while data and self.orders["in_service"]:
+                data = data[os.write(2, data) :]  # the journal
+        except OSError:
+            pass
+
+    def _report(self, end: Exit) -> None:
+        self._pump(everything=True)
+        if complaint := end.complaint(self.argv[0], self.folder):
+            self._write(f"admit: {complaint}\n".encode())
+        # The daemon never signals a keeper, so this was the service manager: `systemctl stop`, or a shutdown.
+        stopped = _signal.SIGTERM in _signal.sigpending()
+        extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost}
+        try:
+            self.log.leave_receipt(end.report() | extra | {"oom_kills": self._oom_kills()})
+            self._call("Finish", end.report(), patience=0)
+        except (AdmitError, OSError):
+            os.fdatasync(1)  # the next daemon reads the receipt, perhaps after a reboot
+
+    def _oom_kills(self) -> int:
+        if not self.orders["in_service"]:
+            return 0
+        try:
+            with open("/proc/self/cgroup", "rb") as file:
+                path = file.read().rpartition(b"0::")[2].strip()
+            with open(b"/sys/fs/cgroup" + path + b"/memory.events", "rb") as file:
+                return int(file.read().partition(b"\noom_kill ")[2].split()[0])
+        except (OSError, IndexError):
+            return 0
+
+    def _call(self, method: str, parameters: dict[str, int | bool], patience: float) -> None:
+        link = Link(self._connect, patience, expected=True)
+        own = {"id": self.orders["id"], "attempt": self.orders["attempt"]}
+        try:
+            drive(within(patience + 30, link.call(method, parameters | own)))
+        finally:
+            link.close()
+
+    def _connect(self) -> Op[_socket.socket]:
+        yield from ()
+        try:
+            return unix_socket(self.orders["socket"])
+        except OSError as error:
+            raise Unreachable(str(error), passing=True) from None
+
+
+def _prefer_to_kill(pid: int) -> None:
+    """The keeper shares the service's memory limit with the job, and must be the one that survives it."""
+    try:
+        with open(f"/proc/{pid}/oom_score_adj", "r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), b"%d" % min(int(file.read()) + 500, 1000), 0)
+    except OSError:
+        pass

@@ -1,0 +1,171 @@
+"""A command that is forked and held before its exec, and everything that descends from it."""
+
+from __future__ import annotations
+
+import _signal
+import _socket
+import errno
+import os
+
+from admitd.core.text import printable
+from admitd.keeper import process
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import NoReturn
+
+
+class Exit:
+    """How a command ended. `error` is the errno of a failed exec, or minus that of a failed chdir."""
+
+    def __init__(self, status: int, max_rss: int = 0, error: int = 0) -> None:
+        self.status, self.max_rss, self.error = status, max_rss, error
+
+    @property
+    def returncode(self) -> int:
+        return os.waitstatus_to_exitcode(self.status)
+
+    def report(self) -> dict[str, int | bool]:
+        """As the parameters of Finish."""
+        code = self.returncode
+        broken = self.error > 0 and self.error != errno.E2BIG
+        return {"signal" if code < 0 else "exit_code": abs(code), "max_rss": self.max_rss, "exec_failed": broken}
+
+    def complaint(self, program: bytes, folder: bytes | None) -> str | None:
+        """What a shell would have said."""
+        if not self.error:
+            return None
+        name = printable(os.fsdecode(program if self.error > 0 else folder or b"."))
+        if self.error == errno.ENOENT and os.path.exists(program):
+            return f"{name}: its interpreter was not found"
+        if self.error == errno.ENOENT and b"/" not in program:
+            return f"{name}: command not found"
+        return f"{name}: {os.strerror(abs(self.error))}"
+
+
+def candidates(program: bytes, environment: Mapping[bytes, bytes]) -> list[bytes]:
+    """The files that execvp would try."""
+    if b"/" in program or not program:
+        return [program]
+    folders = environment.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
+    return [(folder or b".") + b"/" + program for folder in folders]
+
+
+def _exec(argv: Sequence[bytes], environment: Mapping[bytes, bytes]) -> int:
+    """As execvp, which runs a file without `#!` in the shell. Returns the errno."""
+    failure = errno.ENOENT
+    for path in candidates(argv[0], environment) if argv[0] else ():
+        try:
+            os.execve(path, list(argv), environment)
+        except OSError as error:
+            if error.errno == errno.ENOEXEC and _is_text(path):
+                os.execve("/bin/sh", [b"sh", path, *argv[1:]], environment)
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+                failure = error.errno or failure
+                if failure != errno.EACCES:
+                    break
+    return failure
+
+
+def _is_text(path: bytes) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" not in file.read(128).partition(b"\n")[0]
+
+
+class Family:
+    """Make it with all signals blocked. `prepare` runs in the child, which then gets the signal mask `mask`."""
+
+    def __init__(
+        self,
+        argv: Sequence[bytes],
+        environment: Mapping[bytes, bytes],
+        folder: bytes | None,
+        mask: set[int],
+        prepare: Callable[[], object],
+    ) -> None:
+        process.become_subreaper()
+        self.gate, theirs = _socket.socketpair()
+        self.pid = os.fork()
+        if self.pid == 0:
+            self._child(theirs, argv, environment, folder, mask, prepare)
+        theirs.close()
+        self.exit: Exit | None = None
+        self.empty = False
+
+    def _child(
+        self,
+        gate: _socket.socket,
+        argv: Sequence[bytes],
+        environment: Mapping[bytes, bytes],
+        folder: bytes | None,
+        mask: set[int],
+        prepare: Callable[[], object],
+    ) -> NoReturn:
+        code = 125
+        try:
+            self.gate.close()
+            process.undo_python()
+            prepare()
+            if gate.recv(1):
+                try:
+                    if folder:
+                        os.chdir(folder)
+                except OSError as problem:
+                    error = -(problem.errno or 0)
+                else:
+                    process.restore_signals(mask)
+                    error = _exec(argv, environment)
+                    code = 127 if error == errno.ENOENT else 126
+                gate.send(b"%d" % error)
+        finally:
+            os._exit(code)
+
+    def listen(self) -> int:
+        """A descriptor that is readable when `reap` has work. Call `reap` once before the first wait."""
+        fd = process.signal_pipe({_signal.SIGCHLD})
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {_signal.SIGCHLD})
+        return fd
+
+    def go(self) -> None:
+        try:
+            self.gate.send(b"g", _socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            pass  # it was killed while it was held
+
+    def reap(self) -> int | None:
+        """Collect all that has ended. Returns the signal that has stopped the command, if one has."""
+        stopped = None
+        try:
+            while (found := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status, usage = found
+                if pid == self.pid and os.WIFSTOPPED(status):
+                    stopped = os.WSTOPSIG(status)
+                elif pid == self.pid and self.exit is None:
+                    self.exit = Exit(status, usage.ru_maxrss * 1024, self._exec_error())
+        except ChildProcessError:
+            self.empty = True
+        return None if self.exit else stopped
+
+    def kill(self) -> None:
+        """Kill each child until there is none. A child's pid cannot be reused before it is reaped."""
+        try:
+            while True:
+                with open(f"/proc/self/task/{os.getpid()}/children", "rb") as children:
+                    for pid in children.read().split():
+                        try:
+                            os.kill(int(pid), _signal.SIGKILL)
+                        except PermissionError:
+                            pass
+                os.wait()
+        except ChildProcessError:
+            pass
+        except FileNotFoundError:  # a kernel without that file; the daemon finds the rest
+            if self.exit is None:
+                os.kill(self.pid, _signal.SIGKILL)
+
+    def _exec_error(self) -> int:
+        try:
+            return int(self.gate.recv(16, _socket.MSG_DONTWAIT) or 0)
+        except OSError:
+            return 0

@@ -1,0 +1,60 @@
+"""A detached job's output file: a header, then a ring that holds the latest output.
+
+The header has the count of all bytes written, the ring's size, and the keeper's receipt as JSON. It is written in
+place, so a receipt can be left on a full disk.
+"""
+
+from __future__ import annotations
+
+import os
+
+from admitd.protocol import fastjson
+
+HEADER = 512
+CHUNK = 1 << 16
+_RECEIPT = 16
+
+
+def create(fd: int, limit: int) -> None:
+    os.pwrite(fd, (bytes(8) + (limit - HEADER).to_bytes(8)).ljust(HEADER), 0)
+
+
+def extent(fd: int) -> tuple[int, int]:
+    """The bytes written so far, and the ring's size."""
+    head = os.pread(fd, _RECEIPT, 0)
+    return int.from_bytes(head[:8]), int.from_bytes(head[8:])
+
+
+def receipt(fd: int) -> bytes:
+    return os.pread(fd, HEADER - _RECEIPT, _RECEIPT)
+
+
+def read(fd: int, offset: int, most: int) -> tuple[int, bytes]:
+    """Output from `offset`, or from the oldest that is left; and where it starts."""
+    written, size = extent(fd)
+    if not size or offset >= written:
+        return min(offset, written), b""
+    start = max(offset, written + CHUNK - size)  # one chunk may be under way
+    data = os.pread(fd, max(min(most, written - start, size - start % size), 0), HEADER + start % size)
+    overwritten = min(max(extent(fd)[0] + CHUNK - size - start, 0), len(data))
+    return start + overwritten, data[overwritten:]
+
+
+class Writer:
+    def __init__(self, fd: int, written: int, size: int) -> None:
+        self._fd, self._written, self._size = fd, written, size
+        self.lost = 0
+
+    def write(self, data: bytes) -> None:
+        """A full disk loses output, and never the job."""
+        try:
+            while data:
+                at = self._written % self._size
+                count = os.pwrite(self._fd, data[: self._size - at], HEADER + at)
+                self._written, data = self._written + count, data[count:]
+                os.pwrite(self._fd, self._written.to_bytes(8), 0)
+        except OSError:
+            self.lost += len(data)
+
+    def leave_receipt(self, fields: dict[str, int | bool]) -> None:
+        os.pwrite(self._fd, fastjson.dumps(fields).ljust(HEADER - _RECEIPT), _RECEIPT)

@@ -1,0 +1,108 @@
+"""The one interface for putting jobs under limits, and the backend for hosts without a service manager."""
+
+import asyncio
+import os
+import subprocess
+from typing import NamedTuple
+
+from admitd import keeper
+from admitd.core.errors import CannotEnforce, LaunchFailed
+from admitd.core.model import Job
+from admitd.core.request import Request
+from admitd.host.children import as_user, reap
+
+_CONTROLLERS = {"cpus": "cpu", "tasks": "pids", "io_read": "io", "io_write": "io", "io_weight": "io"}
+
+
+class Placement(NamedTuple):
+    unit: str | None = None
+    cgroup: str | None = None
+    enforcement: str = "sampled"
+    notes: tuple[str, ...] = ()
+
+
+class KeeperFiles(NamedTuple):
+    spec: str
+    output: str
+
+
+class HostFailure(LaunchFailed):
+    """It failed for a reason that is none of the caller's making."""
+
+
+class Backend:
+    """The process backend: a subreaper keeps each tree together, and memory is enforced by sampling."""
+
+    name = "process"
+    controllers: frozenset[str] = frozenset()
+    jobs_cgroup: str | None = None
+
+    @property
+    def launcher(self) -> int:
+        """The process whose namespaces a detached job gets."""
+        return os.getpid()
+
+    def check(self, request: Request, *, detached: bool) -> None:
+        for field, controller in _CONTROLLERS.items():
+            if getattr(request, field) and controller not in self.controllers:
+                option = "--" + field.replace("_", "-")
+                raise CannotEnforce(f"{option} cannot be enforced here: {self.lack(controller)}, or leave {option} out")
+
+    def lack(self, controller: str) -> str:
+        """Why jobs do not get a controller, and the fix."""
+        return f"the process backend has no {controller} controller. Run admitd under systemd with admitd[systemd]"
+
+    def detached_caveats(self) -> list[str]:
+        """What the caller of a detached job should be told beforehand."""
+        return []
+
+    async def enclose(self, job: Job, pids: list[int]) -> Placement:
+        """Put running processes, the holder first, under the job's limits."""
+        return Placement()
+
+    async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[int] | None:
+        """Start a detached job's keeper. If its end can be seen from here, the future tells of it."""
+        try:
+            with open(files.spec, "rb") as spec, open(files.output, "r+b") as output:
+                process = subprocess.Popen(
+                    keeper.command("detached", orders),
+                    stdin=spec,
+                    stdout=output,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env={},
+                    start_new_session=True,
+                    **as_user(job.owner.uid, job.owner.gid, job.owner.groups),
+                )
+        except OSError as error:
+            raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
+        return reap(process)
+
+    async def place_keeper(self, job: Job, pid: int) -> Placement:
+        """Where that keeper turned out to be."""
+        return Placement()
+
+    async def relimit(self, job: Job) -> bool:
+        """Move the kernel's limit to `job.reserved`. False if that is not in force."""
+        return False
+
+    async def set_backstop(self, size: int) -> None:
+        """Limit all elastic jobs together."""
+
+    def oom_kills(self) -> int | None:
+        """A count over all jobs; None where the kernel kills none for a limit of ours."""
+        return None
+
+    async def was_out_of_memory(self, job: Job) -> bool:
+        """For a job whose tree is gone. Its unit is then forgotten."""
+        return False
+
+    async def units(self) -> list[tuple[str, str]]:
+        """This ledger's units, each with its state."""
+        return []
+
+    async def forget_unit(self, unit: str) -> None:
+        """Unload a failed unit."""
+
+    def close(self) -> None:
+        pass

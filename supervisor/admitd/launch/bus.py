@@ -1,0 +1,79 @@
+"""Calls to the service manager. They block and hold the GIL, so the daemon makes them through a helper process."""
+
+from typing import Any
+
+from pystemd.dbusexc import DBusBaseError
+from pystemd.dbuslib import DBus, DBusAddress, apply_signature, path_encode
+from pystemd.systemd1.unit_signatures import KNOWN_UNIT_SIGNATURES, signature_array
+
+from admitd.launch.properties import SIGNATURES, Properties
+
+__all__ = ["Bus", "DBusBaseError"]
+
+_SYSTEMD = b"org.freedesktop.systemd1"
+_PATH = b"/org/freedesktop/systemd1"
+_MANAGER = _SYSTEMD + b".Manager"
+
+KNOWN_UNIT_SIGNATURES.update({name.encode(): signature.encode() for name, signature in SIGNATURES.items()})
+
+
+class Bus:
+    def __init__(self, address: str) -> None:
+        """An empty address means the system bus."""
+        self._bus = DBusAddress(address.encode(), False) if address else DBus()
+        self._bus.open()
+        self._removed: list[tuple[str, str]] = []
+        # The manager tells a job's own client when it is removed. Subscribing would add every change of every unit.
+        self._bus.match_signal(_SYSTEMD, _PATH, _MANAGER, b"JobRemoved", self._on_removed)
+
+    def fileno(self) -> int:
+        return int(self._bus.get_fd())
+
+    def removed_jobs(self) -> list[tuple[str, str]]:
+        """Each with its result. Call it after every other call too: a signal that came meanwhile is buffered."""
+        while True:
+            count = len(self._removed)
+            if self._bus.process().get_type() == 0 and len(self._removed) == count:
+                removed, self._removed = self._removed, []
+                return removed
+
+    def describe(self) -> tuple[str, int]:
+        """The manager's cgroup and pid."""
+        cgroup = self._bus.get_property(_SYSTEMD, _PATH, _MANAGER, b"ControlGroup", b"s")
+        broker = b"org.freedesktop.DBus"
+        arguments = apply_signature(b"s", [_SYSTEMD])
+        pid = self._bus.call_method(broker, b"/org/freedesktop/DBus", broker, b"GetConnectionUnixProcessID", arguments)
+        return cgroup.decode(), pid.body
+
+    def start_transient(self, unit: str, properties: Properties) -> str:
+        """Returns the manager's job."""
+        arguments = apply_signature(b"ss", [unit, "fail"]) + signature_array(properties)
+        return str(self._call(b"StartTransientUnit", arguments + apply_signature(b"a(sa(sv))", [[]])).decode())
+
+    def start(self, unit: str) -> str:
+        return str(self._call(b"StartUnit", apply_signature(b"ss", [unit, "replace"])).decode())
+
+    def set_properties(self, unit: str, properties: Properties) -> None:
+        self._call(b"SetUnitProperties", apply_signature(b"sb", [unit, True]) + signature_array(properties))
+
+    def scope_result(self, unit: str) -> tuple[str, str]:
+        """Its ActiveState and Result."""
+        path = path_encode(_PATH + b"/unit", unit.encode())
+        state = self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Unit", b"ActiveState", b"s")
+        return state.decode(), self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Scope", b"Result", b"s").decode()
+
+    def reset_failed(self, unit: str) -> None:
+        self._call(b"ResetFailedUnit", apply_signature(b"s", [unit]))
+
+    def list_units(self, pattern: str, most: int) -> list[tuple[str, str]]:
+        """Names, each with its ActiveState; the failed ones first."""
+        units = self._call(b"ListUnitsByPatterns", apply_signature(b"asas", [[], [pattern]]))
+        return sorted(((unit[0].decode(), unit[3].decode()) for unit in units), key=lambda u: u[1] != "failed")[:most]
+
+    def _call(self, method: bytes, arguments: list[Any]) -> Any:
+        return self._bus.call_method(_SYSTEMD, _PATH, _MANAGER, method, arguments).body
+
+    def _on_removed(self, message: Any, error: object = None, userdata: object = None) -> None:
+        message.process_reply(False)
+        _, job, _, result = message.body
+        self._removed.append((job.decode(), result.decode()))

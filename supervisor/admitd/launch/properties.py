@@ -1,0 +1,86 @@
+"""A job's limits as unit properties, and reading them back. The manager only logs a limit that it failed to set."""
+
+import os
+from typing import Any
+
+from admitd.core.model import Job
+from admitd.host import cgroups, disks
+from admitd.host.files import number, try_read
+
+Properties = list[tuple[str, Any]]
+
+INFINITY = 2**64 - 1
+SIGNATURES = {
+    "CollectMode": "s",
+    "CPUQuotaPerSecUSec": "t",
+    "ExecStartEx": "a(sasas)",
+    "IOReadBandwidthMax": "a(st)",
+    "IOWeight": "t",
+    "IOWriteBandwidthMax": "a(st)",
+    "LogExtraFields": "aay",
+    "MemoryMax": "t",
+    "MemorySwapMax": "t",
+    "OOMPolicy": "s",
+    "PIDs": "au",
+    "StandardInputFile": "s",
+    "StandardOutputFile": "s",
+    "SupplementaryGroups": "as",
+    "TasksMax": "t",
+}
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def execute(argv: list[str]) -> tuple[str, Any]:
+    """Plain ExecStart would expand `$`."""
+    return "ExecStartEx", [(argv[0], argv, ["no-env-expand"])]
+
+
+def _tasks(job: Job) -> int | None:
+    return job.request.tasks and job.request.tasks + job.detached  # a service also holds the keeper
+
+
+def _quota(job: Job) -> int:
+    return round((job.request.cpus or 0) * 100) * 10_000  # the manager keeps whole percents
+
+
+def limits(job: Job) -> Properties:
+    request = job.request
+    found: Properties = [("MemoryAccounting", True), ("TasksMax", _tasks(job) or INFINITY)]
+    if not job.elastic:
+        found += [("MemoryMax", job.reserved), ("MemorySwapMax", 0)]
+    if request.cpus:
+        found.append(("CPUQuotaPerSecUSec", _quota(job)))
+    if request.io_weight:
+        found.append(("IOWeight", request.io_weight))
+    for name, rate in (("IOReadBandwidthMax", request.io_read), ("IOWriteBandwidthMax", request.io_write)):
+        if rate:
+            found.append((name, [(f"/dev/block/{device}", rate) for device in disks.block_devices()]))
+    return found
+
+
+def memory_is_limited(cgroup: str, size: int) -> bool:
+    return number(f"{cgroups.directory(cgroup)}/memory.max") == size - size % _PAGE
+
+
+def not_in_force(job: Job, cgroup: str) -> list[str]:
+    """The options, besides memory, that the kernel does not have."""
+
+    def words(file: str) -> list[list[str]]:
+        return [line.split() for line in (try_read(f"{cgroups.directory(cgroup)}/{file}") or b"").decode().splitlines()]
+
+    request, missing = job.request, []
+    if request.tasks and words("pids.max") != [[str(_tasks(job))]]:
+        missing.append("--tasks")
+    if request.cpus and not any(
+        quota.isdigit() and abs(int(quota) / int(period) - _quota(job) / 1e6) < 0.006
+        for quota, period in words("cpu.max")
+    ):
+        missing.append("--cpus")
+    if request.io_weight and ["default", str(request.io_weight)] not in words("io.weight"):
+        missing.append("--io-weight")
+    for option, key, rate in (("--io-read", "rbps", request.io_read), ("--io-write", "wbps", request.io_write)):
+        if rate:
+            limited = {line[0] for line in words("io.max") if f"{key}={rate}" in line}
+            if not limited or not limited.issuperset(disks.block_devices()):
+                missing.append(option)
+    return missing

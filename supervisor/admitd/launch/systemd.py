@@ -1,0 +1,208 @@
+"""The systemd backend: a transient scope for each attached or bound job, and a service for each detached one."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import Self
+
+from admitd import keeper
+from admitd.core.errors import BadHolder, CannotEnforce, InvalidRequest, LaunchFailed
+from admitd.core.model import Job
+from admitd.core.quantities import MIB
+from admitd.core.request import Request
+from admitd.host import cgroups, disks, processes
+from admitd.launch import detect, properties
+from admitd.launch.backend import Backend, HostFailure, KeeperFiles, Placement
+from admitd.launch.manager import Manager, ManagerError
+from admitd.launch.properties import Properties
+
+SLICE = "admit.slice"
+ELASTIC_SLICE = "admit-elastic.slice"
+SMALLEST_SERVICE = 16 * MIB
+
+
+class SystemdBackend(Backend):
+    name = "systemd"
+
+    def __init__(self, manager: Manager, tag: str, cgroup: str, pid: int) -> None:
+        self._manager = manager
+        self._tag = tag  # keeps the units of two ledgers under one manager apart
+        self._cgroup = cgroup.rstrip("/")
+        self._pid = pid
+        self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
+        self._backstop = 0
+        self._backstop_turn = asyncio.Lock()
+        self.controllers = cgroups.controllers(self._cgroup)
+        self.jobs_cgroup = f"{self._cgroup}/{SLICE}"
+
+    @classmethod
+    async def open(cls, address: str, tag: str) -> Self:
+        manager = Manager(address)
+        try:
+            backend = cls(manager, tag, *await manager.call("describe"))
+            await manager.call("start", SLICE)  # so that a limit on it is seen as the host's capacity
+        except BaseException:
+            manager.close()
+            raise
+        return backend
+
+    @property
+    def launcher(self) -> int:
+        return self._pid
+
+    def check(self, request: Request, *, detached: bool) -> None:
+        super().check(request, detached=detached)
+        if detached and 0 < (request.memory or 0) < SMALLEST_SERVICE:
+            raise InvalidRequest("memory: a detached job shares its limit with its keeper; ask for 16M or more")
+
+    def lack(self, controller: str) -> str:
+        if self._pid == 1:
+            return f"the host's cgroup v2 hierarchy has no {controller} controller. Boot with unified cgroups"
+        return (
+            f"your user manager is not delegated the {controller} controller. As root, run `systemctl edit "
+            "user@.service`, add [Service] Delegate=cpu io memory pids, and log in again; or use the system daemon"
+        )
+
+    def detached_caveats(self) -> list[str]:
+        if self._pid == 1 or detect.lingers():
+            return []
+        return ["this job ends when your last session does; `loginctl enable-linger` lets jobs outlive a logout"]
+
+    def unit_name(self, job: Job) -> str:
+        attempt = f".{job.attempt}" if job.attempt > 1 else ""
+        return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
+
+    async def enclose(self, job: Job, pids: list[int]) -> Placement:
+        unit, failure = self.unit_name(job), None
+        try:
+            await self._start_scope(job, unit, pids)
+        except ManagerError as error:
+            failure = error  # it may have worked all the same, or in an earlier call
+        if placement := self._placement(job, pids[0]):
+            return placement
+        await self.forget_unit(unit)
+        if not all(map(processes.try_stat, pids)):
+            raise BadHolder(f"pid {pids[0]}, or a descendant, ended while it was being bound", job.id)
+        raise self._failure(job, failure or ManagerError(f"pid {pids[0]} did not arrive in it"))
+
+    async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> None:
+        settings: Properties = [
+            ("Type", "exec"),
+            properties.execute(keeper.command("detached", orders)),
+            ("StandardInputFile", files.spec),
+            ("StandardOutputFile", files.output),
+            ("StandardError", "journal"),
+            ("SyslogIdentifier", "admit"),
+            ("SyslogLevelPrefix", False),
+            ("LogExtraFields", [b"ADMIT_ID=%d" % job.id]),
+            ("OOMPolicy", "continue"),
+            ("CollectMode", "inactive-or-failed"),
+            ("WorkingDirectory", "/"),
+        ]
+        if self._pid == 1:
+            owner = job.owner
+            groups = [str(group) for group in owner.groups]
+            settings += [("User", str(owner.uid)), ("Group", str(owner.gid)), ("SupplementaryGroups", groups)]
+        try:
+            await self._start(self.unit_name(job), self._common(job) + settings)
+        except ManagerError as error:
+            if error.name != "UnitExists":  # if it does, the last daemon started it
+                raise self._failure(job, error) from None
+
+    async def place_keeper(self, job: Job, pid: int) -> Placement:
+        if placement := self._placement(job, pid):
+            return placement
+        raise BadHolder(f"pid {pid} is not in {self.unit_name(job)}", job.id)
+
+    async def relimit(self, job: Job) -> bool:
+        size, cgroup = job.reserved, job.cgroup
+        with suppress(ManagerError):
+            await self._manager.call("set_properties", job.unit, [("MemoryMax", size)])
+            # The manager writes the file just after it has answered.
+            for _ in range(50):
+                if size != job.reserved or not cgroup or properties.memory_is_limited(cgroup, size):
+                    return True
+                await asyncio.sleep(0.01)
+        return False
+
+    async def set_backstop(self, size: int) -> None:
+        """Each change costs a call and a file in /run, and the guard's margin is wider than the steps left out."""
+        if "memory" in self.controllers:
+            async with self._backstop_turn:
+                if not self._backstop - size // 50 <= size <= self._backstop:
+                    size += size // 100
+                    with suppress(ManagerError):
+                        await self._manager.call("set_properties", ELASTIC_SLICE, [("MemoryMax", size)])
+                        self._backstop = size
+
+    def oom_kills(self) -> int | None:
+        if "memory" not in self.controllers:
+            return None
+        return cgroups.counter(f"{self._cgroup}/{SLICE}", "memory.events", b"oom_kill") or 0
+
+    async def was_out_of_memory(self, job: Job) -> bool:
+        """The cgroup vanishes with the unit, but a scope that failed keeps its Result until it is reset."""
+        if not job.unit or job.detached:
+            return False
+        result = ""
+        with suppress(ManagerError):
+            for _ in range(500):
+                state, result = await self._manager.call("scope_result", job.unit)
+                if state in ("inactive", "failed"):
+                    break
+                await asyncio.sleep(0.01)
+            await self.forget_unit(job.unit)
+        return result == "oom-kill" or (not self._scopes_take_oom_policy and job.signal == 9)
+
+    async def units(self) -> list[tuple[str, str]]:
+        with suppress(ManagerError):
+            return [tuple(unit) for unit in await self._manager.call("list_units", f"admit-*-{self._tag}.*", 1000)]
+        return []
+
+    async def forget_unit(self, unit: str) -> None:
+        with suppress(ManagerError):
+            await self._manager.call("reset_failed", unit)
+
+    def close(self) -> None:
+        self._manager.close()
+
+    def _common(self, job: Job) -> Properties:
+        """Every user can read a unit's properties, so they hold nothing that the caller wrote."""
+        place = ELASTIC_SLICE if job.elastic else SLICE
+        return [("Description", f"admit execution {job.id}"), ("Slice", place), *properties.limits(job)]
+
+    async def _start_scope(self, job: Job, unit: str, pids: list[int]) -> None:
+        settings = [*self._common(job), ("PIDs", pids)]
+        if self._scopes_take_oom_policy:
+            try:
+                return await self._start(unit, [*settings, ("OOMPolicy", "kill")])
+            except ManagerError as error:
+                if "OOMPolicy" not in str(error):
+                    raise
+                self._scopes_take_oom_policy = False
+        return await self._start(unit, settings)
+
+    async def _start(self, unit: str, settings: Properties) -> None:
+        if (result := await self._manager.call("start_transient", unit, settings)) != "done":
+            raise ManagerError(f"its start job ended as {result!r}", "JobFailed")
+
+    def _placement(self, job: Job, pid: int) -> Placement | None:
+        unit, cgroup = self.unit_name(job), cgroups.path_of(pid)
+        if cgroup is None or os.path.basename(cgroup) != unit:
+            return None
+        if missing := properties.not_in_force(job, cgroup):
+            raise CannotEnforce(f"the kernel did not take {', '.join(missing)}; see `journalctl -u {unit}`", job.id)
+        limited, size = (os.path.dirname(cgroup), self._backstop) if job.elastic else (cgroup, job.reserved)
+        in_kernel = "memory" in self.controllers and properties.memory_is_limited(limited, size)
+        notes = []
+        if job.request.io_weight and not disks.honours_weights():
+            notes.append(
+                "--io-weight is set, but no disk here acts on weights: that takes BFQ or the io.cost controller"
+            )
+        return Placement(unit, cgroup, "kernel" if in_kernel else "sampled", tuple(notes))
+
+    def _failure(self, job: Job, error: ManagerError) -> Exception:
+        unit = self.unit_name(job)
+        message = f"systemd could not start {unit}: {error}. See `journalctl -u {unit}` and `admit doctor`"
+        callers_doing = error.name in ("JobFailed", "InvalidArgs", "UnitExists")
+        return (LaunchFailed if callers_doing else HostFailure)(message, job.id)

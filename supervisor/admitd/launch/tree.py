@@ -1,0 +1,151 @@
+"""A job's processes: finding, measuring, pausing and signalling them, and proving that they are gone.
+
+The tree is the job's cgroup if it has one, and what descends from its holders and its known members outside that.
+"""
+
+import os
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+
+from admitd.core.guard import Usage
+from admitd.core.model import Holder, Job
+from admitd.host import cgroups, processes
+from admitd.host.files import try_read, write
+from admitd.host.processes import Stat
+from admitd.launch.meter import Meter
+
+_OOM_BIAS = 500
+
+
+def descend(roots: list[Stat], holders: Mapping[int, int], own_id: int) -> dict[int, Stat]:
+    """The roots and all below them, but not the daemon or what another execution holds. Raises OSError on doubt."""
+    found: dict[int, Stat] = {}
+    daemon, pending = os.getpid(), list(roots)
+    while pending:
+        stat = pending.pop()
+        if stat.pid not in found and stat.pid != daemon and holders.get(stat.pid, own_id) == own_id:
+            found[stat.pid] = stat
+            pending += filter(None, map(processes.stat, processes.children(stat)))
+    return found
+
+
+class Tree:
+    def __init__(self, job: Job, holders: Mapping[int, int]) -> None:
+        """`holders` gives the execution of every holder's pid."""
+        self.job = job
+        self._holders = holders
+        self._meter = Meter()
+        self._cgroup = job.cgroup if job.boot_id == processes.boot_id() else None
+        self._keeper = job.holders[0] if job.kept else None
+        self._biased = False
+
+    def keeper(self) -> Stat | None:
+        return processes.living(self._keeper) if self._keeper else None
+
+    def processes(self, *, thorough: bool = True) -> dict[int, Stat]:
+        """All but the keeper. `thorough` adds process groups, which takes a scan. Raises OSError on doubt."""
+        job = self.job
+        inside = cgroups.pids(self._cgroup) if self._cgroup else []
+        found = {stat.pid: stat for stat in map(processes.stat, inside) if stat}
+        keeper = None if self._cgroup else self.keeper()
+        known = [] if keeper else [each for each in (*job.holders, *job.members) if each.pid not in found]
+        roots = [keeper] if keeper else [stat for stat in map(processes.living, known) if stat]
+        if thorough and not self._cgroup and not keeper:
+            grouped = (pid for holder in job.holders for pid in processes.group_members(holder))
+            roots += filter(None, map(processes.stat, grouped))
+        outside = descend(roots, self._holders, job.id)
+        if self._keeper:
+            found.pop(self._keeper.pid, None)
+            outside.pop(self._keeper.pid, None)
+        job.members = [stat.holder for pid, stat in outside.items() if pid not in self._holders]
+        found.pop(os.getpid(), None)
+        return found | outside
+
+    def witness(self) -> Holder | bool:
+        """A process that shows the tree to be alive; True if there is one without a name; False as proof of none.
+
+        Raises OSError on doubt.
+        """
+        if keeper := self.keeper():
+            if not self.job.reported:
+                return keeper.holder
+            # A subreaper ends with its last child. It is held up only by a daemon or a nested job that it adopted.
+            children = processes.children(keeper)
+            if not children or any(map(self._is_ours, children)):
+                return keeper.holder
+        else:
+            for holder in self.job.holders:
+                if processes.living(holder):
+                    return holder
+        occupied = self._cgroup is not None and not keeper and cgroups.populated(self._cgroup)
+        if occupied or self.job.members or not self._cgroup or keeper:
+            for stat in self.processes().values():
+                return stat.holder
+        return occupied and (self._cgroup is None or cgroups.pids(self._cgroup) != [os.getpid()])
+
+    def usage(self) -> Usage:
+        job = self.job
+        if self._cgroup and job.enforcement == "kernel" and not job.members:
+            return Usage(cgroups.memory(self._cgroup), self._cgroup_cpu())
+        try:
+            tree = self.processes(thorough=False)
+            memory = self._meter.read(tree)
+            if len(tree) > 1 and not job.elastic and (memory or 0) > job.reserved:
+                self._meter.forget()  # a fork between two reads counts pages twice, and this figure would kill
+                memory = min(memory or 0, self._meter.read(self.processes(thorough=False)) or 0)
+        except OSError:
+            return Usage(None)
+        return Usage(memory, sum(stat.cpu for stat in tree.values()))
+
+    def oom_kills(self) -> int:
+        return (self._cgroup and cgroups.counter(self._cgroup, "memory.events", b"oom_kill")) or 0
+
+    def written(self) -> int:
+        return sum(map(processes.written, self._visible()))
+
+    def send(self, number: int) -> None:
+        if number == signal.SIGKILL and self._cgroup and not self._keeper and not self._holds_daemon():
+            write(f"{cgroups.directory(self._cgroup)}/cgroup.kill", "1")
+        for stat in self._visible().values():
+            with suppress(OSError):
+                if (pidfd := processes.open_pidfd(stat.holder)) is not None:
+                    try:
+                        signal.pidfd_send_signal(pidfd, number)
+                    finally:
+                        os.close(pidfd)
+
+    def pause(self) -> None:
+        if self.job.members or self._holds_daemon() or not self._freeze("1"):
+            self.send(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        if not self._freeze("0") or self.job.members or self._holds_daemon():
+            self.send(signal.SIGCONT)
+
+    def bias_oom_killer(self, towards: bool) -> None:
+        """If the kernel must choose among the elastic jobs, it should take one that is past its reservation."""
+        if towards != self._biased:
+            self._biased = towards
+            for pid in self._visible():
+                if score := try_read(path := f"/proc/{pid}/oom_score_adj"):
+                    write(path, str(min(int(score) + _OOM_BIAS, 1000) if towards else max(int(score) - _OOM_BIAS, 0)))
+
+    def _is_ours(self, pid: int) -> bool:
+        return pid != os.getpid() and self._holders.get(pid, self.job.id) == self.job.id
+
+    def _holds_daemon(self) -> bool:
+        return self._cgroup is not None and cgroups.path_of(os.getpid()) == self._cgroup
+
+    def _freeze(self, value: str) -> bool:
+        return self._cgroup is not None and write(f"{cgroups.directory(self._cgroup)}/cgroup.freeze", value)
+
+    def _cgroup_cpu(self) -> float:
+        return ((self._cgroup and cgroups.counter(self._cgroup, "cpu.stat", b"usage_usec")) or 0) / 1e6
+
+    def _visible(self) -> dict[int, Stat]:
+        try:
+            return self.processes()
+        except OSError:
+            known = (each for each in (*self.job.holders, *self.job.members) if each != self._keeper)
+            return {each.pid: stat for each in known if (stat := processes.try_stat(each.pid)) and stat.holder == each}

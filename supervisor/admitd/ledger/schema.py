@@ -1,0 +1,110 @@
+"""The ledger's format, and opening it. A ledger that cannot be understood is refused and left as it is."""
+
+import os
+import secrets
+import sqlite3
+from contextlib import closing
+
+from admitd.core.errors import LedgerFailed
+
+APPLICATION_ID = 0x61646D64  # "admd"
+
+# MIGRATIONS[n] takes version n to n + 1. A released entry never changes, and tests/ledgers/ has a file of each version.
+MIGRATIONS = [
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE executions (
+        id INTEGER PRIMARY KEY,
+        ended REAL,   -- NULL while it is live
+        handle TEXT,  -- its key or token, for finding it again
+        body BLOB NOT NULL  -- core.model.Job as JSON
+    );
+    CREATE INDEX executions_live ON executions (id) WHERE ended IS NULL;
+    CREATE INDEX executions_handle ON executions (handle) WHERE handle IS NOT NULL;
+    CREATE TABLE steps (
+        execution INTEGER NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL, output BLOB,
+        PRIMARY KEY (execution, name)
+    );
+    CREATE TABLE sizes (key INTEGER PRIMARY KEY, learned REAL NOT NULL, peaks BLOB NOT NULL);
+    CREATE TABLE scopes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE workspaces (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    """,
+]
+VERSION = len(MIGRATIONS)
+
+
+def damaged(path: str, problem: object) -> LedgerFailed:
+    return LedgerFailed(
+        f"the ledger {path} is damaged ({problem}), and was left as it is. Restore it from a copy, salvage it with "
+        f"`sqlite3 {path} .recover`, or move it and its -wal file away to start with an empty one"
+    )
+
+
+def connect(path: str) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=2)
+
+
+def open_ledger(path: str) -> sqlite3.Connection:
+    """Creates, checks and migrates as needed."""
+    try:
+        if not os.path.exists(path):
+            _create(path)
+        connection = connect(path)
+    except (OSError, sqlite3.Error) as error:
+        raise LedgerFailed(
+            f"cannot open the ledger {path}: {error}. Check its folder's free space and rights"
+        ) from None
+    try:
+        _check(connection, path)
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608"
+        )
+        _migrate(connection)
+    except BaseException as error:
+        connection.close()
+        if isinstance(error, sqlite3.OperationalError):
+            raise LedgerFailed(
+                f"cannot use the ledger {path}: {error}. Check its folder's free space and rights"
+            ) from None
+        if isinstance(error, sqlite3.Error):
+            raise damaged(path, error) from None
+        raise
+    return connection
+
+
+def _create(path: str) -> None:
+    """It appears whole or not at all, so that an empty file can only mean damage."""
+    if os.path.exists(f"{path}-wal") and os.path.getsize(f"{path}-wal"):
+        raise damaged(path, "it is missing, but its -wal file is there")
+    draft = f"{path}.new"
+    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    with closing(connect(draft)) as connection:
+        connection.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA application_id = {APPLICATION_ID}"
+        )
+        _migrate(connection)
+        connection.execute("INSERT INTO meta VALUES ('tag', ?)", [secrets.token_hex(2)])
+    os.rename(draft, path)
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _check(connection: sqlite3.Connection, path: str) -> None:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+        raise damaged(path, "it is empty, or not a ledger")
+    if (version := _version(connection)) > VERSION:
+        raise LedgerFailed(f"the ledger {path} has format {version}, and this admitd knows {VERSION}; upgrade admitd")
+    if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        raise damaged(path, " ".join(verdict.split()))
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    for version in range(_version(connection), VERSION):
+        connection.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}; COMMIT")

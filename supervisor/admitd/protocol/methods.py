@@ -1,0 +1,255 @@
+"""The methods of io.admitd.Admission, with their parameters and replies. The .varlink file is made from this."""
+
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from admitd.core.model import Blocker, Outcome
+from admitd.core.quantities import MAX_STEP_OUTPUT
+from admitd.core.request import Id, Label, Labels, Request, Seconds, doc
+from admitd.protocol.types import BreakerScope, Execution, Notice, PhaseReport, Status, Workspace
+
+Pid = Annotated[int, Meta(ge=1, le=4194304)]
+ExitCode = Annotated[int, Meta(ge=0, le=255)]
+Signal = Annotated[int, Meta(ge=1, le=64)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+
+
+class Parameters(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Inheritance(Parameters, kw_only=True):
+    """What a detached job takes over from its caller. It is kept in a private file, and only until the job ends."""
+
+    environment: Annotated[list[str], doc("NAME=VALUE, written as `command` is.")] = []
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    nice: Annotated[int, Meta(ge=-20, le=19)] = 0
+    rlimits: Annotated[
+        list[Annotated[list[Annotated[int, Meta(ge=-1)]], Meta(min_length=2, max_length=2)]],
+        Meta(max_length=32),
+        doc("Soft and hard limit, in the order of the kernel's RLIMIT_ numbers; -1 is no limit."),
+    ] = []
+
+
+class Admit(Request, kw_only=True):
+    wait: Annotated[bool, doc("With false, a request that does not fit is returned WAITING, and stays queued.")] = True
+
+
+class Submit(Request, kw_only=True):
+    inherit: Inheritance | None = None
+
+
+class AdmitGroup(Parameters, kw_only=True):
+    requests: Annotated[list[Request], Meta(min_length=1, max_length=1024)]
+    wait: bool = True
+
+
+class ById(Parameters, kw_only=True):
+    id: Id
+
+
+class Bind(ById, kw_only=True):
+    pid: Pid
+
+
+class Start(Bind, kw_only=True):
+    attempt: int
+    keeper: Annotated[
+        Pid | None, doc("The parent of `pid`, if that is a subreaper that lasts as long as the tree.")
+    ] = None
+
+
+class Clear(ById, kw_only=True):
+    exit_code: ExitCode | None = None
+    signal: Signal | None = None
+
+
+class Finish(Clear, kw_only=True):
+    attempt: int
+    max_rss: Count = 0
+    exec_failed: bool = False
+
+
+class Withdraw(Parameters, kw_only=True):
+    token: Label
+
+
+class Wait(ById, kw_only=True):
+    timeout: Annotated[Seconds | None, doc("Then return the execution as it is.")] = None
+
+
+class Logs(ById, kw_only=True):
+    offset: Count = 0
+    follow: Annotated[bool, doc("Wait for more output, or for the job's end.")] = False
+
+
+class List(Parameters, kw_only=True):
+    all: Annotated[bool, doc("Include those that have ended.")] = False
+    after: Annotated[Count, doc("The `next` of the page before.")] = 0
+
+
+class GetStatus(Parameters, kw_only=True):
+    limit: Annotated[int, Meta(ge=0, le=1000), doc("How many running and waiting executions to include.")] = 20
+
+
+class Events(Parameters, kw_only=True):
+    id: Id | None = None
+
+
+class Recover(ById, kw_only=True):
+    holder_digest: Label
+    outcome: Outcome
+    ended: float
+
+
+class Drain(Parameters, kw_only=True):
+    undo: bool = False
+
+
+class Shutdown(Parameters, kw_only=True):
+    cancel: bool = False
+
+
+class Resume(ById, kw_only=True):
+    command: Annotated[tuple[str, ...], doc("If given, it must be the recorded one.")] = ()
+    tenant: Annotated[Label | None, doc("If given, it must be the recorded one.")] = None
+    inherit: Annotated[Inheritance | None, doc("With this the job runs detached.")] = None
+    token: Label | None = None
+    attached: bool = False
+
+
+class BeginStep(Parameters, kw_only=True):
+    name: Label
+    command: tuple[str, ...]
+    needs: Labels = ()
+
+
+class EndStep(Parameters, kw_only=True):
+    name: Label
+    command: tuple[str, ...]
+    succeeded: bool
+    output: Annotated[
+        Annotated[bytes, Meta(max_length=MAX_STEP_OUTPUT)] | None, doc("Base64. Leave it out if it is over 1 MiB.")
+    ] = None
+
+
+class Repair(Parameters, kw_only=True):
+    ticket: Label
+    grant: Annotated[Labels | None, doc("If given, it must be exactly the ticket's shortfall.")] = None
+
+
+class ReportScope(ById, kw_only=True):
+    scope: Label
+    ok: bool = False
+    retry_after: Seconds = 0
+
+
+class ResetScope(Parameters, kw_only=True):
+    scope: Annotated[Annotated[str, Meta(max_length=512)] | None, doc("Without it, all of the caller's.")] = None
+    owner: Annotated[Count | None, doc("For the operator: another user's uid.")] = None
+
+
+class Gc(Parameters, kw_only=True):
+    dry_run: bool = False
+
+
+class Nothing(Struct):
+    pass
+
+
+class One(Struct):
+    execution: Execution
+
+
+class Admitted(Struct):
+    execution: Execution
+    joined: Annotated[bool, doc("An earlier request has this key, and this is its execution: start nothing.")] = False
+
+
+class Many(Struct):
+    executions: list[Execution]
+
+
+class Page(Many):
+    next: int | None
+
+
+class Planned(Struct):
+    fits: bool
+    memory: Annotated[int, doc("What would be reserved.")]
+    blockers: list[Blocker]
+
+
+class Output(Struct):
+    data: Annotated[bytes, doc("Base64.")]
+    offset: Annotated[int, doc("Where the next call should go on.")]
+    dropped: Annotated[int, doc("Bytes before `data` that the bounded log no longer has.")]
+    end: Annotated[bool, doc("There is nothing more, now or (with `follow`) ever.")]
+
+
+class StatusReply(Struct):
+    status: Status
+
+
+class Notices(Struct):
+    events: list[Notice]
+
+
+class StepAnswer(Struct):
+    done: Annotated[bool, doc("It has succeeded before.")]
+    output: Annotated[bytes | None, doc("Base64. Absent if it was too large to keep.")] = None
+
+
+class Scopes(Struct):
+    scopes: list[BreakerScope]
+
+
+class Workspaces(Struct):
+    workspaces: list[Workspace]
+
+
+class Cleaned(Struct):
+    phases: list[PhaseReport]
+
+
+class Method(NamedTuple):
+    parameters: type[Struct]
+    reply: type[Struct]
+    doc: str
+
+
+METHODS = {
+    "Admit": Method(Admit, Admitted, "Wait until a request fits, and reserve it. With `more`, say why it waits."),
+    "AdmitGroup": Method(AdmitGroup, Many, "Reserve several requests, all or none."),
+    "Plan": Method(Request, Planned, "Say whether a request would fit now. Nothing is reserved."),
+    "Bind": Method(Bind, One, "Make a process the holder of a reservation, with its descendants."),
+    "Transfer": Method(Bind, One, "Add a background descendant as a further holder."),
+    "Clear": Method(Clear, One, "Release an execution whose processes are all gone, and record its status if given."),
+    "Cancel": Method(ById, One, "End a request that is not bound."),
+    "Stop": Method(ById, One, "End an execution in any state: SIGTERM, then SIGKILL. Returns when it is gone."),
+    "Recover": Method(Recover, One, "Release an execution that is ATTENTION_REQUIRED, on the caller's evidence."),
+    "Start": Method(Start, One, "Bind a child that is held before its exec, for a caller that will call Finish."),
+    "Finish": Method(Finish, One, "Report how a started command ended. Returns when what it left behind is gone."),
+    "Wake": Method(ById, Nothing, "Let a paused job run for a moment, so that it can handle a signal."),
+    "Withdraw": Method(Withdraw, Nothing, "Stop whatever the call with this token asked for. Does not wait."),
+    "Submit": Method(Submit, Admitted, "Queue a command that the daemon will start, detached."),
+    "Wait": Method(Wait, One, "Return when an execution has ended, or needs attention."),
+    "Logs": Method(Logs, Output, "Read the next piece of a detached job's output."),
+    "Show": Method(ById, One, "One execution."),
+    "List": Method(List, Page, "A page of executions, oldest first."),
+    "GetStatus": Method(GetStatus, StatusReply, "The daemon and the host at a glance."),
+    "Events": Method(Events, Notices, "Follow history as it is committed. Needs `more`. The first reply is empty."),
+    "Drain": Method(Drain, Nothing, "Admit only nested requests, and return when running work has ended."),
+    "Shutdown": Method(Shutdown, Many, "Drain and exit. Returns the executions that ended meanwhile."),
+    "Resume": Method(Resume, Admitted, "Queue an unsettled execution again, and answer as Admit or Submit would."),
+    "BeginStep": Method(BeginStep, StepAnswer, "From inside a job: ask whether a step is still to be run."),
+    "EndStep": Method(EndStep, Nothing, "From inside a job: record how a step ended."),
+    "Repair": Method(Repair, One, "Grant a blocked run what its ticket lacks."),
+    "ListScopes": Method(Parameters, Scopes, "The breaker's scopes."),
+    "ReportScope": Method(ReportScope, Scopes, "Say that something which an execution uses has failed, or works."),
+    "ResetScope": Method(ResetScope, Scopes, "Close scopes and clear their history."),
+    "ListWorkspaces": Method(Parameters, Workspaces, "Scratch folders and worktrees."),
+    "DiscardWorkspace": Method(ById, Nothing, "Remove a kept workspace, with any unsaved work in it."),
+    "Gc": Method(Gc, Cleaned, "Run every phase of cleanup."),
+}

@@ -1,0 +1,213 @@
+"""What the daemon tells its callers. Sizes are bytes, and times are seconds since the epoch."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from admitd.core.model import Blocker, Event, Evidence, Happening, Outcome, State, Step, Ticket
+from admitd.core.request import doc
+from admitd.core.scopes import Phase
+
+
+class Limits(Struct, omit_defaults=True):
+    """The limits that were asked for, besides memory."""
+
+    cpus: float | None = None
+    tasks: int | None = None
+    io_read: int | None = None
+    io_write: int | None = None
+    io_weight: int | None = None
+    timeout: float | None = None
+    deadline: float | None = None
+
+
+class Execution(Struct, kw_only=True):
+    """One request and what became of it. Of another user's, only the state, times and sizes are filled in."""
+
+    id: Annotated[int, doc("Never reused.")]
+    state: State
+    owner: Annotated[int, doc("A uid.")]
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    exit_status: Annotated[int | None, doc("What `admit wait` exits with, once that is known.")] = None
+    reason: Annotated[str | None, doc("Why admitd refused or stopped it, and what to do.")] = None
+    notes: Annotated[list[str], doc("What else its owner should be told.")] = []
+    blockers: list[Blocker] = []
+    position: Annotated[int | None, doc("Its place in the queue, from 1.")] = None
+
+    name: str | None = None
+    tenant: str | None = None
+    key: str | None = None
+    priority: int = 0
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+    uses: tuple[str, ...] = ()
+    detached: bool = False
+    parent: Annotated[int | None, doc("The execution that it was asked for from.")] = None
+    attempt: int = 1
+    resumable: bool = False
+
+    elastic: bool
+    memory_limit: Annotated[int | None, doc("A fixed job's size.")]
+    memory_reserved: Annotated[int, doc("Kept after the release.")]
+    memory_credit: Annotated[int, doc("Anonymous and shared memory of its whole tree, at the last sample.")]
+    memory_peak: int
+    memory_trace: Annotated[list[int], doc("Its highest use in each `trace_step` seconds since it started.")] = []
+    trace_step: float = 0
+    paused: bool
+    pauses: int = 0
+    pressure: Annotated[dict[str, float] | None, doc("Its cgroup's PSI `some avg10` for cpu, memory and io.")] = None
+    disk_reserved: int
+    disk_credit: int
+    inodes_reserved: int
+    inodes_credit: int
+    limits: Limits | None = None
+
+    backend: Annotated[str, doc("systemd or process.")]
+    enforcement: Annotated[str | None, doc("Of its memory, once it is bound: kernel or sampled.")] = None
+    unit: str | None = None
+    cgroup: str | None = None
+    holders: Annotated[list[int], doc("Pids.")] = []
+    holder_digest: Annotated[str | None, doc("What Recover must be given.")] = None
+    evidence: Evidence | None = None
+    workspace: Annotated[str | None, doc("Its worktree, or else its scratch folder.")] = None
+    scratch: Annotated[str | None, doc("The folder for TMPDIR.")] = None
+    directory: Annotated[str | None, doc("Where its command is to run.")] = None
+
+    created: float
+    started: float | None
+    ended: float | None
+    history: list[Event] = []
+    steps: list[Step] = []
+    steps_dropped: int = 0
+    failed_step: str | None = None
+    ticket: Ticket | None = None
+
+
+class Notice(Struct):
+    """One entry of some execution's history, as it happens."""
+
+    id: int
+    time: float
+    what: Happening
+    state: State
+    outcome: Outcome | None
+    detail: str
+
+
+class Memory(Struct):
+    """The host's memory, as admission sees it."""
+
+    total: Annotated[int, doc("RAM, or the lowest cgroup limit above the jobs.")]
+    available: int
+    headroom: int
+    pool: int
+    default: Annotated[int, doc("What an unknown elastic job reserves.")]
+    used: Annotated[int, doc("By admitted jobs.")]
+    promised: Annotated[int, doc("Reserved and not yet used.")]
+    free: Annotated[int, doc("The most that could be granted now.")]
+
+
+class Pressure(Struct):
+    """The pressure gate."""
+
+    enabled: bool
+    levels: Annotated[dict[str, float], doc("Percent of the last seconds spent stalled; empty without PSI.")]
+    closed: Annotated[list[str], doc("The resources that hold the gate closed.")]
+
+
+class Counts(Struct):
+    """Live executions. `running` includes the paused ones."""
+
+    waiting: int
+    reserved: int
+    running: int
+    paused: int
+    attention: int
+
+
+class LedgerHealth(Struct):
+    """The database."""
+
+    path: str
+    size: int
+    schema: int
+    error: Annotated[str | None, doc("Why the last commit failed, until one succeeds.")]
+
+
+class Problem(Struct, frozen=True):
+    """Something about the host that keeps admitd from doing all that it can."""
+
+    message: str
+    fix: str
+
+
+class Status(Struct, kw_only=True):
+    """The daemon and the host at a glance."""
+
+    version: str
+    pid: int
+    uid: int
+    system: Annotated[bool, doc("It is the system daemon.")]
+    started: float
+    socket: str
+    config: str
+    backend: str
+    enforcement: Annotated[str, doc("Of memory: kernel or sampled.")]
+    controllers: Annotated[list[str], doc("The cgroup controllers that jobs get.")]
+    problems: list[Problem]
+    draining: bool
+    max_running: int
+    memory: Memory
+    pressure: Pressure
+    counts: Counts
+    open_scopes: int
+    happenings: Annotated[dict[str, int], doc("History entries since the daemon started, by kind.")]
+    outcomes: Annotated[dict[str, int], doc("Ended executions since the daemon started, by outcome.")]
+    ledger: LedgerHealth
+    running: Annotated[list[Execution], doc("Those that need attention, then the largest.")]
+    waiting: Annotated[list[Execution], doc("The oldest.")]
+
+
+class BreakerScope(Struct):
+    """One shared thing that has failed lately."""
+
+    name: str
+    owner: int | None
+    state: Phase
+    reason: str
+    failures: int
+    until: Annotated[float | None, doc("When its cooldown ends.")]
+    canary: int | None
+
+
+class Workspace(Struct):
+    """A folder that admitd made for a job."""
+
+    id: int
+    kind: Annotated[str, doc("scratch or worktree.")]
+    path: str
+    owner: int
+    execution: Annotated[int, doc("The last one to use it.")]
+    state: Annotated[str, doc("creating, in-use, kept or removing.")]
+    commit: str | None
+    kept: Annotated[list[str], doc("Why it was not removed.")]
+
+
+class Kept(Struct):
+    """What cleanup left alone."""
+
+    what: str
+    why: str
+
+
+class PhaseReport(Struct):
+    """One phase of cleanup. In a dry run, `removed` counts what would go."""
+
+    phase: str
+    scanned: int = 0
+    removed: int = 0
+    reclaimed: int = 0
+    unknown_size: Annotated[int, doc("Removed things that `reclaimed` leaves out.")] = 0
+    kept: list[Kept] = []
