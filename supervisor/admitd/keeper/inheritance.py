@@ -15,7 +15,7 @@ _RLIMITS = range(16)
 def capture() -> dict[str, Any]:
     with open("/proc/self/status", "rb") as status:  # os.umask can only be read by changing it for all threads
         umask = int(status.read().partition(b"\nUmask:")[2].split(None, 1)[0], 8)
-    rlimits = [list(resource.getrlimit(number)) for number in _RLIMITS]
+    rlimits = [{"soft": soft, "hard": hard} for soft, hard in map(resource.getrlimit, _RLIMITS)]
     return {"umask": umask, "nice": os.getpriority(os.PRIO_PROCESS, 0), "rlimits": rlimits}
 
 
@@ -26,8 +26,8 @@ def apply(inherited: dict[str, Any]) -> None:
         os.setpriority(os.PRIO_PROCESS, 0, inherited["nice"])
     for number, wanted in zip(_RLIMITS, inherited["rlimits"], strict=False):
         most = resource.getrlimit(number)[1]
-        hard = _lower(wanted[1], most)
-        resource.setrlimit(number, (_lower(wanted[0], hard), hard))
+        hard = _lower(wanted["hard"], most)
+        resource.setrlimit(number, (_lower(wanted["soft"], hard), hard))
 
 
 def _lower(first: int, second: int) -> int:

@@ -19,17 +19,20 @@ class Parameters(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
+class Rlimit(Parameters, kw_only=True):
+    """A resource limit; -1 is none."""
+
+    soft: Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
+    hard: Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
+
+
 class Inheritance(Parameters, kw_only=True):
     """What a detached job takes over from its caller. It is kept in a private file, and only until the job ends."""
 
     environment: Annotated[list[str], doc("NAME=VALUE, written as `command` is.")] = []
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     nice: Annotated[int, Meta(ge=-20, le=19)] = 0
-    rlimits: Annotated[
-        list[Annotated[list[Annotated[int, Meta(ge=-1)]], Meta(min_length=2, max_length=2)]],
-        Meta(max_length=32),
-        doc("Soft and hard limit, in the order of the kernel's RLIMIT_ numbers; -1 is no limit."),
-    ] = []
+    rlimits: Annotated[list[Rlimit], Meta(max_length=32), doc("In the order of the kernel's RLIMIT_ numbers.")] = []
 
 
 class Admit(Request, kw_only=True):
