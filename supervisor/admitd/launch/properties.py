@@ -1,9 +1,12 @@
 """A job's limits as unit properties, and reading them back. The manager only logs a limit that it failed to set."""
 
 import os
+import pwd
+import shutil
+from contextlib import suppress
 from typing import Any
 
-from admitd.core.model import Job
+from admitd.core.model import Job, Owner
 from admitd.host import cgroups, disks
 from admitd.host.files import number, try_read
 
@@ -24,15 +27,30 @@ SIGNATURES = {
     "PIDs": "au",
     "StandardInputFile": "s",
     "StandardOutputFile": "s",
-    "SupplementaryGroups": "as",
     "TasksMax": "t",
 }
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
-def execute(argv: list[str]) -> tuple[str, Any]:
+def execute(argv: list[str], *flags: str) -> tuple[str, Any]:
     """Plain ExecStart would expand `$`."""
-    return "ExecStartEx", [(argv[0], argv, ["no-env-expand"])]
+    return "ExecStartEx", [(argv[0], argv, ["no-env-expand", *flags])]
+
+
+def execute_as(owner: Owner, argv: list[str]) -> Properties:
+    """With exactly the caller's ids.
+
+    `User=` would add every group that the user database lists, even one that the caller has dropped, and fails for
+    an id that is not listed. So it only labels the unit and its journal entries, and setpriv changes the ids.
+    """
+    if not (setpriv := shutil.which("setpriv", path="/usr/bin:/bin:" + os.environ.get("PATH", ""))):
+        raise FileNotFoundError("setpriv is missing; install util-linux")
+    groups = f"--groups={','.join(map(str, owner.groups))}" if owner.groups else "--clear-groups"
+    found = [execute([setpriv, f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--", *argv], "no-setuid")]
+    with suppress(KeyError):
+        pwd.getpwuid(owner.uid)
+        found.append(("User", str(owner.uid)))
+    return found
 
 
 def _tasks(job: Job) -> int | None:

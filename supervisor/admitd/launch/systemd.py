@@ -88,7 +88,6 @@ class SystemdBackend(Backend):
     async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> None:
         settings: Properties = [
             ("Type", "exec"),
-            properties.execute(keeper.command("detached", orders)),
             ("StandardInputFile", files.spec),
             ("StandardOutputFile", files.output),
             ("StandardError", "journal"),
@@ -99,10 +98,11 @@ class SystemdBackend(Backend):
             ("CollectMode", "inactive-or-failed"),
             ("WorkingDirectory", "/"),
         ]
-        if self._pid == 1:
-            owner = job.owner
-            groups = [str(group) for group in owner.groups]
-            settings += [("User", str(owner.uid)), ("Group", str(owner.gid)), ("SupplementaryGroups", groups)]
+        command = keeper.command("detached", orders)
+        try:
+            settings += properties.execute_as(job.owner, command) if self._pid == 1 else [properties.execute(command)]
+        except OSError as error:
+            raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
         try:
             await self._start(self.unit_name(job), self._common(job) + settings)
         except ManagerError as error:
