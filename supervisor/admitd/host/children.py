@@ -2,7 +2,10 @@
 
 import asyncio
 import os
+import socket
 import subprocess
+import sys
+from contextlib import suppress
 from typing import Any
 
 
@@ -20,6 +23,33 @@ def reap(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
 
     loop.add_reader(pidfd, collect)
     return ended
+
+
+def start_helper(
+    module: str, *arguments: str, kind: int = socket.SOCK_STREAM
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Run one of our modules, with the other end of the returned socket as its stdin."""
+    ours, theirs = socket.socketpair(type=kind)
+    try:
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],
+                stdin=theirs.fileno(),
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+            )
+        reap(process)
+    except OSError:
+        ours.close()
+        raise
+    ours.setblocking(False)
+    return process, ours
+
+
+def end_helper(process: subprocess.Popen[bytes]) -> None:
+    """It takes a moment to die, and one that outlived the daemon would be logged as left over from its unit."""
+    process.kill()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(0.25)
 
 
 def as_user(uid: int, gid: int, groups: tuple[int, ...]) -> dict[str, Any]:

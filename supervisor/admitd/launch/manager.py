@@ -2,15 +2,13 @@
 
 import asyncio
 import itertools
-import os
 import socket
 import subprocess
-import sys
 from typing import Any
 
 from msgspec import msgpack
 
-from admitd.host.children import reap
+from admitd.host.children import end_helper, start_helper
 
 TIMEOUT = 30.0
 LINGER = 60.0  # an idle helper exits, to give its memory back
@@ -56,22 +54,14 @@ class Manager:
             (process, connection), self._helper = self._helper, None
             self._loop.remove_reader(connection)
             connection.close()
-            process.kill()
+            end_helper(process)
         for reply in self._calls.values():
             if not reply.done():
                 reply.set_exception(ManagerError(why))
 
     def _connection(self) -> socket.socket:
         if self._helper is None:
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "admitd.launch.helper", self._address],
-                    stdin=theirs.fileno(),
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
-                )
-            reap(process)
-            ours.setblocking(False)
+            process, ours = start_helper("admitd.launch.helper", self._address, kind=socket.SOCK_SEQPACKET)
             self._helper = process, ours
             self._loop.add_reader(ours, self._receive, ours)
             self._loop.call_later(LINGER, self._retire, ours)
