@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,21 +22,23 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.timeout(TIMEOUT))
 
 
-def _boot(stack: ExitStack, host: H) -> H:
-    try:
-        stack.enter_context(host)
-    except HostError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
-    return host
+@contextmanager
+def booted(host: H) -> Iterator[H]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(host)
+        except HostError as error:
+            if os.environ.get("CI") == "true":
+                raise
+            pytest.skip(str(error))
+        yield host
 
 
 @pytest.fixture
 def boot() -> Iterator[Callable[[H], H]]:
     """Boots any host for this test alone: `boot(Container("trixie", bare=True, shares=[tmp_path]))`."""
     with ExitStack() as stack:
-        yield lambda host: _boot(stack, host)
+        yield lambda host: stack.enter_context(booted(host))
 
 
 @pytest.fixture(params=SUITES)
@@ -48,15 +50,15 @@ def fresh_container(request: pytest.FixtureRequest, boot: Callable[[Container], 
 @pytest.fixture(scope="session")
 def bookworm() -> Iterator[Container]:
     """The shared container with systemd 252."""
-    with ExitStack() as stack:
-        yield _boot(stack, Container("bookworm"))
+    with booted(Container("bookworm")) as host:
+        yield host
 
 
 @pytest.fixture(scope="session")
 def trixie() -> Iterator[Container]:
     """The shared container with systemd 257 and varlinkctl."""
-    with ExitStack() as stack:
-        yield _boot(stack, Container("trixie"))
+    with booted(Container("trixie")) as host:
+        yield host
 
 
 @pytest.fixture(scope="session", params=SUITES)
@@ -69,5 +71,5 @@ def container(request: pytest.FixtureRequest) -> Container:
 @pytest.fixture(scope="session")
 def vm() -> Iterator[VirtualMachine]:
     """The shared VM. A test that cuts its power must boot it again."""
-    with ExitStack() as stack:
-        yield _boot(stack, VirtualMachine())
+    with booted(VirtualMachine()) as host:
+        yield host

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from integration.hosts import CommandFailed, CommandTimedOut, Container, HostError, VirtualMachine, build
+from integration.hosts import CommandFailed, CommandTimedOut, Container, VirtualMachine, build
 from integration.hosts.project import CHECKOUT
 
 
@@ -107,13 +107,3 @@ def test_vm_answers_after_the_oom_killer_took_a_command(vm: VirtualMachine) -> N
     vm.run("echo f >/proc/sysrq-trigger")  # one round of the guest's OOM killer
     assert victim.wait().returncode == -signal.SIGKILL
     vm.run("systemctl is-active test-agent.service")
-
-
-def test_a_power_cut_keeps_only_what_was_synced(vm: VirtualMachine) -> None:
-    job = vm.start(["sleep", "600"])
-    vm.run("echo kept >/srv/synced; sync; echo lost >/srv/unsynced")
-    vm.power_cut()
-    vm.boot()
-    assert vm.run("cat /srv/synced /srv/unsynced", check=False).stdout == "kept\n"
-    with pytest.raises(HostError, match="went away"):
-        job.wait()

@@ -11,7 +11,21 @@ from .chroot import run_in_tree
 from .enclosure import CACHE, Enclosure
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-CONTENTS = ("bin", "docs", "integration", "supervisor", "tests", "units", "README.md", "pyproject.toml")
+CONTENTS = (
+    "bin",
+    "docs",
+    "integration",
+    "supervisor",
+    "tests",
+    "units",
+    "packaging",
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "pyproject.toml",
+    "try",
+    "check",
+)
 
 GUEST_CHECKOUT = "/opt/admitd"
 GUEST_VENV = "/opt/venv"
