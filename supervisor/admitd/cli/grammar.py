@@ -93,7 +93,14 @@ VERBS = {
     "top": Verb("", "a live view"),
     "events": Verb("[ID]", "follow what happens to your executions", JSON),
     "doctor": Verb("", "check the host and the daemon, and say how to fix what is wrong", JSON),
-    "metrics": Verb("", "print Prometheus metrics"),
+    "metrics": Verb(
+        "", "print Prometheus metrics", Option("output", "FILE", "replace this file in one step instead", short="o")
+    ),
+    "setup": Verb(
+        "",
+        "install and enable the user units, so that systemd starts your daemon",
+        Option("undo", None, "disable and remove them"),
+    ),
     "plan": Verb("[COMMAND...]", "say whether a request would fit now; status 75 if not", *WANTS, _PATH, JSON),
     "reserve": Verb(
         "[PATH]",

@@ -1,9 +1,18 @@
 """admit show"""
 
+import time
+
 from admitd.cli import calls
+from admitd.cli.display import layout
 from admitd.cli.parse import Arguments
 
 
 def main(arguments: Arguments) -> int:
-    calls.print_json(calls.call("Show", id=arguments.number())["execution"])
+    execution = calls.call("Show", id=arguments.number())["execution"]
+    if arguments.get("json"):
+        calls.print_json(execution)
+    else:
+        from admitd.cli.display.detail import describe
+
+        layout.emit(describe(execution, time.time(), layout.terminal_width()))
     return 0

@@ -1,47 +1,55 @@
-"""admit why"""
-
-from typing import TYPE_CHECKING
+"""admit why. The reasons are the scheduler's own; nothing is decided again here."""
 
 from admitd.cli import calls, ending
+from admitd.cli.display import detail, layout, words
 from admitd.cli.parse import Arguments
 from admitd.core.text import printable
-
-if TYPE_CHECKING:
-    from admitd.protocol.link import Json
+from admitd.protocol.link import Json
 
 _SHOWN = 50
 
 
 def main(arguments: Arguments) -> int:
+    width = layout.terminal_width()
     if arguments.operands:
-        executions, waiting = [calls.call("Show", id=arguments.number())["execution"]], 0
+        execution = calls.call("Show", id=arguments.number())["execution"]
+        found, lines = execution, explain(execution, width)
     else:
-        status = calls.call("GetStatus", limit=1000 if arguments.get("json") else _SHOWN)["status"]
-        held = [each for each in status["running"] if each["paused"] or each["state"] == "ATTENTION_REQUIRED"]
-        executions, waiting = held + status["waiting"], status["counts"]["waiting"] - len(status["waiting"])
+        status = calls.call("GetStatus", limit=1000)["status"]
+        found, lines = _held(status) + status["waiting"], explain_all(status, width)
     if arguments.get("json"):
-        calls.print_json(executions[0] if arguments.operands else executions)
-        return 0
-    for execution in executions:
-        print(*map(printable, _explain(execution)), sep="\n  ")
-    if waiting or not executions:
-        print(f"and {waiting} more wait" if waiting else "nothing waits")
+        calls.print_json(found)
+    else:
+        layout.emit(lines)
     return 0
 
 
-def _explain(execution: "Json") -> list[str]:
-    subject = f"execution {execution['id']}"
+def _held(status: Json) -> list[Json]:
+    return [each for each in status["running"] if each["paused"] or each["state"] == words.ATTENTION]
+
+
+def explain_all(status: Json, width: int | None) -> list[str]:
+    waiting = words.in_queue_order(status["waiting"])[:_SHOWN]
+    lines = [line for each in _held(status) + waiting for line in explain(each, width)]
+    if rest := status["counts"]["waiting"] - len(waiting):
+        lines.append(f"and {rest} more wait; `admit why ID` explains any of them")
+    elif not lines:
+        lines.append("nothing waits")
+    stalls = map(words.stall_sentence, words.stalling(status["running"])[:5])
+    return lines + [line for stall in stalls for line in layout.hang("", stall, width)]
+
+
+def explain(execution: Json, width: int | None) -> list[str]:
     if execution["state"] == "WAITING":
-        place = f", number {execution['position']} in the queue" if execution["position"] else ""
-        reasons = [f"{blocker['message']}; until {blocker['remedy']}" for blocker in execution["blockers"]]
-        return [f"{subject} waits{place}:", *(reasons or ["it is another user's"])]
-    if execution["paused"]:
-        detail = [event["detail"] for event in execution["history"] if event["what"] == "paused"][-1:]
-        return [f"{subject} is paused until other jobs release memory", *detail]
-    stalls = [
-        f"it stalls on {name} {level:.0f}% of the time"
-        for name, level in (execution["pressure"] or {}).items()
-        if level >= 5
-    ]
-    outcome = f", {execution['outcome']}" if execution["outcome"] else ""
-    return [f"{subject} does not wait: it is {execution['state']}{outcome}", *stalls, *ending.remarks(execution)]
+        verdict = f"waits, number {execution['position']} in the queue" if execution["position"] else "waits"
+        reasons = [words.blocker(each) for each in execution["blockers"]]
+    elif execution["paused"]:
+        verdict = "is paused until other jobs release memory"
+        reasons = [pause["detail"]] if (pause := detail.last_event(execution, "paused")) else []
+    else:
+        outcome = f", {execution['outcome']}" if execution["outcome"] else ""
+        verdict = f"does not wait: it is {execution['state']}{outcome}"
+        stall = words.stall(execution)
+        reasons = [*([f"it stalls on {stall} of the time"] if stall else []), *ending.remarks(execution)]
+    lines = layout.hang("", f"{words.subject(execution)} {verdict}", width)
+    return lines + [line for reason in reasons for line in layout.hang("  - ", printable(reason), width)]
