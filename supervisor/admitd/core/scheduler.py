@@ -8,7 +8,7 @@ from admitd.core import endings, lifecycle, loans, timers
 from admitd.core.admission import MEMORY_KINDS, Admission
 from admitd.core.books import Books
 from admitd.core.breaker import Breaker
-from admitd.core.disk import DiskBudget
+from admitd.core.disk import KINDS, DiskBudget
 from admitd.core.effects import Changed, Effect, Recorded
 from admitd.core.guard import Guard, Usage
 from admitd.core.lifecycle import BOUND, FINAL, FOR_MEMORY
@@ -18,6 +18,8 @@ from admitd.core.quantities import format_size, format_time
 from admitd.core.request import MAX_ATTEMPTS
 from admitd.core.timers import Timers
 from admitd.core.turns import WorkspaceTurns
+
+_ROOM = MEMORY_KINDS.union(KINDS)
 
 
 class Scheduler:
@@ -53,6 +55,7 @@ class Scheduler:
     def check_possible(self, jobs: list[Job]) -> None:
         self.admission.check_possible(jobs)
         self.disks.check_possible(jobs)
+        self.turns.check_possible(jobs)
 
     def enqueue(self, jobs: list[Job], now: float) -> None:
         """Queue one new request, or a group that is granted all together or not at all."""
@@ -230,13 +233,13 @@ class Scheduler:
     def _give_up(self, held: list[tuple[Job, list[Blocker]]], now: float) -> bool:
         """End one wait that nothing of ours can end."""
         books = self.books
-        short = [(job, blockers) for job, blockers in held if any(b.kind in MEMORY_KINDS for b in blockers)]
+        short = [(job, blockers) for job, blockers in held if any(b.kind in _ROOM for b in blockers)]
         nested = [(job, blockers) for job, blockers in short if job.parent is not None]
         if nested and all(id in books.children for id in books.running):
             job, blockers = max(nested, key=lambda pair: pair[0].id)
             if now - job.queued >= 1:
                 reason = f"every running job waits for a nested one, and this one {endings.reasons(blockers)}"
-                self.stop(job, Verdict(Outcome.REFUSED, f"{reason}. Give its parent more memory, or it less"), now)
+                self.stop(job, Verdict(Outcome.REFUSED, f"{reason}. Give its parent more memory, or ask for less"), now)
                 return True
         for job, blockers in short if not books.running else ():
             waited = now - max(job.queued, books.idle_since)

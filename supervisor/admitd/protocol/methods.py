@@ -189,6 +189,7 @@ class Output(Struct):
     offset: Annotated[int, doc("Where the next call should go on.")]
     dropped: Annotated[int, doc("Bytes before `data` that the bounded log no longer has.")]
     end: Annotated[bool, doc("There is nothing more, now or (with `follow`) ever.")]
+    written: Annotated[int, doc("All that the job has written so far: where a reader that does not follow stops.")] = 0
 
 
 class StatusReply(Struct):
