@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _signal
 import os
-import sys
 
 from admitd.cli import calls, ending, terminal
 from admitd.client.finder import Finder
@@ -25,11 +24,10 @@ if TYPE_CHECKING:
 
 _ASKS_TO_END = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
 _TERMINAL_STOPS = {_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU}
-_PASSED_ON = {
-    *_ASKS_TO_END,
-    *_TERMINAL_STOPS,
-    *(_signal.SIGALRM, _signal.SIGCONT, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGWINCH),
-    *range(_signal.SIGRTMIN, _signal.SIGRTMAX + 1),
+_PASSED_ON = _signal.valid_signals() - {
+    *(_signal.SIGKILL, _signal.SIGSTOP),
+    *(_signal.SIGCHLD, _signal.SIGPIPE, _signal.SIGXFSZ),  # these are about this process
+    *(_signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGSEGV, _signal.SIGSYS, _signal.SIGTRAP),
 }
 
 
@@ -47,7 +45,7 @@ def prepare() -> list[int]:
     """Call before anything is opened. Returns the descriptors that the command is to inherit."""
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # the daemon cancels the request of a caller that dies
-    return [fd for fd in process.open_descriptors() if os.get_inheritable(fd)]
+    return process.inheritable_descriptors()
 
 
 class Foreground(Run):
@@ -65,7 +63,8 @@ class Foreground(Run):
     def main(self) -> int:
         quiet, result = bool(self._arguments.get("quiet")), drive(self.run())
         execution, end = result.execution, result.exit
-        if end and (complaint := end.complaint(self.command.argv[0], self.command.placed(execution).folder)):
+        command = self.command.placed(execution)
+        if end and (complaint := end.complaint(command.argv[0], command.folder, command.environment)):
             terminal.say(complaint)
         if result.unreported:
             terminal.say(f"the daemon could not be told how execution {execution['id']} ended: {result.unreported}")
@@ -79,7 +78,7 @@ class Foreground(Run):
         if self._arguments.get("json"):
             from admitd.protocol.fastjson import dumps
 
-            print(dumps(execution).decode(), file=sys.stderr, flush=True)  # stdout is the command's
+            terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's
         if execution["ended"] is not None:
             self._collect()
         return status
@@ -120,12 +119,14 @@ class Foreground(Run):
         assert isinstance(child, KeptChild)
         before = {number: _signal.getsignal(number) for number in _PASSED_ON}
         signals = process.signal_pipe(_PASSED_ON)
-        child.on_stop = self._stop_too
+        mask = _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _PASSED_ON)  # the command may unblock what it inherits
+        child.on_stop = lambda number: self._stop_too(number, signals, child)
         if not self._may_retry:
             self._let_go_of_descriptors()
         try:
             return (yield from alongside(super().supervise(child, execution), self._pass_on(signals, child, execution)))
         finally:
+            process.restore_signals(mask)
             # The command has ended, and a second Ctrl-C should not keep that from being recorded.
             for number in _PASSED_ON if self._may_retry else _TERMINAL_STOPS:
                 _signal.signal(number, before[number] or _signal.SIG_DFL)
@@ -135,16 +136,27 @@ class Foreground(Run):
     def _pass_on(self, signals: int, child: KeptChild, execution: Json) -> Op[None]:
         while True:
             yield Wait([signals])
-            numbers = os.read(signals, 256)
+            numbers = self._caught(signals)
             for number in numbers:
-                self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
                 child.signal(number)
             if execution["elastic"] and not {*_ASKS_TO_END, _signal.SIGTSTP}.isdisjoint(numbers):
                 yield from _wake(execution["id"])
 
-    def _stop_too(self, number: int) -> None:
+    def _caught(self, signals: int) -> bytes:
+        try:
+            numbers = os.read(signals, 4096)
+        except BlockingIOError:
+            return b""
+        for number in numbers:
+            self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
+        return numbers
+
+    def _stop_too(self, number: int, signals: int, child: KeptChild) -> None:
         """The shell watches this process. A stop that the terminal did not cause, such as a pause, is not for it."""
-        if number in _TERMINAL_STOPS or self._stop_asked:
+        for each in self._caught(signals):
+            if each not in _TERMINAL_STOPS:  # passed on after `fg`, it would stop the command a second time
+                child.signal(each)
+        if (number in _TERMINAL_STOPS or self._stop_asked) and _is_stopped(child.pid):
             number = number if number in _TERMINAL_STOPS else _signal.SIGTSTP
             handler = _signal.signal(number, _signal.SIG_DFL)
             os.kill(os.getpid(), number)
@@ -167,6 +179,15 @@ class Foreground(Run):
                     os.waitpid(pid, 0)
             except OSError:
                 pass
+
+
+def _is_stopped(pid: int) -> bool:
+    """The news of a stop can arrive after the command has been continued."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return stat.read(2048).rpartition(b") ")[2][:1] in (b"T", b"t")
+    except OSError:
+        return False
 
 
 def _wake(id: int) -> Op[None]:

@@ -8,7 +8,7 @@ import sys
 
 from admitd.cli import terminal
 from admitd.cli.parse import HelpWanted, parse
-from admitd.core.errors import AdmitError
+from admitd.core.errors import AdmitError, InvalidRequest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,10 @@ def _dispatch(words: list[str]) -> int:
         print(text(wanted.topic), file=sys.stdout if words else sys.stderr)
         return 0 if words else AdmitError.exit_status
     verb = __import__(f"admitd.cli.verbs.{arguments.verb.split()[0]}", fromlist=["main"])
-    status: int = verb.main(arguments)
+    try:
+        status: int = verb.main(arguments)
+    except InvalidRequest as error:
+        raise InvalidRequest(arguments.explain(error.message)) from None
     return status
 
 

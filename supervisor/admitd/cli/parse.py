@@ -32,6 +32,7 @@ class Arguments:
         self.options: dict[str, Any] = {}
         self.operands: list[str] = []
         self.command: list[str] = []
+        self.presumed: str | None = None  # an option that took a word as its value because a `--` follows
 
     def get(self, name: str) -> Any:
         return self.options.get(name)
@@ -49,6 +50,18 @@ class Arguments:
         """The options that are fields of a request."""
         given = {name.replace("-", "_"): value for name, value in self.options.items() if name in _REQUEST_FIELDS}
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
+
+    def explain(self, message: str) -> str:
+        """The daemon's refusal of a field's range, in terms of the option that was typed."""
+        field, _, expected = message.removeprefix("invalid ").partition(": Expected `")
+        name, (*_, relation, bound) = field.partition("[")[0].replace("_", "-"), ["", "", *expected.split()]
+        if name not in self.options or relation not in (">=", "<="):
+            return message
+        if " length " not in expected:
+            return f"--{name}: it must be {bound.removesuffix('.0')} or {'more' if relation == '>=' else 'less'}"
+        if relation == ">=":
+            return f"--{name}: it must not be empty"
+        return f"--{name}: it can have at most {bound} {'characters' if expected.startswith('str') else 'values'}"
 
 
 def usage(name: str) -> str:
@@ -72,6 +85,11 @@ def parse(words: list[str]) -> Arguments:
         if plain is None:
             found.operands.append(word)
             continue
+        if found.presumed and word != "--":
+            raise UsageError(
+                f"it is unclear whether {found.get(found.presumed)!r} belongs to --{found.presumed} or is the command; "
+                f"put -- before the command, or write --{found.presumed}=REF"
+            )
         count = len(plain) if before_command is None else before_command - len(found.operands)
         if before_command is not None and count > 0:
             raise UsageError(f"{names[len(found.operands)]} is missing; {usage(name)}")
@@ -121,8 +139,11 @@ def _option(found: Arguments, word: str, rest: list[str], operands_due: int) -> 
             raise UsageError(f"{spelled} takes no value")
         found.options[option.name] = True
         return
-    if value is None and option.bare and not _is_value(found.verb, rest, operands_due):
-        value = option.bare
+    if value is None and option.bare:
+        if not _is_value(found.verb, rest, operands_due):
+            value = option.bare
+        elif "--" in rest:
+            found.presumed = option.name
     if value is None:
         if not rest or rest[-1].startswith("--"):
             raise UsageError(f"{spelled} needs a value: {option.value}")
@@ -163,5 +184,6 @@ def _check_operands(found: Arguments, names: list[str]) -> None:
 def _instead(word: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
-    near = get_close_matches(word.lower(), list(known), 1, 0.7)
+    word, known = word.lower(), list(known)
+    near = [each for each in known if sorted(each) == sorted(word)] or get_close_matches(word, known, 1, 0.7)
     return f"did you mean {near[0]}?" if near else None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _shown: list[object] = []  # what the last notice about waiting said, until it is over
 
 
-def _write(text: str) -> None:
+def write(text: str) -> None:
     try:
         if sys.stderr:
             sys.stderr.write(text)
@@ -29,7 +29,7 @@ def is_terminal() -> bool:
 
 def say(message: str) -> None:
     end_waiting()
-    _write(f"admit: {printable(message)}\n")
+    write(f"admit: {printable(message)}\n")
 
 
 def show_waiting(reply: Json) -> None:
@@ -41,13 +41,13 @@ def show_waiting(reply: Json) -> None:
     line = printable(f"admit: execution {execution['id']} waits{place}: {reasons}")
     kinds = [blocker["kind"] for blocker in blockers]
     if is_terminal():
-        _write(f"\r\x1b[K{shorten(line, max((os.get_terminal_size(2).columns or 200) - 1, 20))}")
+        write(f"\r\x1b[K{shorten(line, max((os.get_terminal_size(2).columns or 200) - 1, 20))}")
     elif _shown != [kinds]:
-        _write(f"{line}\n")
+        write(f"{line}\n")
     _shown[:] = [kinds]
 
 
 def end_waiting() -> None:
     if _shown and is_terminal():
-        _write("\r\x1b[K")
+        write("\r\x1b[K")
     _shown.clear()

@@ -69,7 +69,9 @@ class Run:
     def __init__(self, link: Link, method: str, parameters: Json, command: Command) -> None:
         self.link, self.command = link, command
         self._method, self._parameters = method, parameters | {"attached": True, "token": token()}
-        self._running: tuple[Child, Json] | None = None
+        self._running: Child | None = None
+        self._attempted: Json | None = None  # the daemon may keep this attempt's budget until it hears how it ended
+        self._end: Exit | None = None
         self._input_at: int | None = None
 
     def spawn(self, command: Command, execution: Json) -> Op[Child]:
@@ -105,7 +107,7 @@ class Run:
             raise
         finally:
             if self._running:
-                self._running[0].close()
+                self._running.close()
         return ending
 
     def _attempt(self) -> Op[Ending | None]:
@@ -121,6 +123,7 @@ class Run:
         except AdmitError:
             yield from self._clean_up()
             raise
+        self._attempted, self._end = own, None
         try:
             execution = (yield from link.call("Start", own | {"pid": child.pid, "keeper": child.keeper}))["execution"]
         except BaseException as error:
@@ -130,8 +133,8 @@ class Run:
             if isinstance(error, Requeued | Lapsed):
                 return None
             raise
-        self._running = child, own
-        end = yield from self.supervise(child, execution)
+        self._running = child
+        end = self._end = yield from self.supervise(child, execution)
         self._running = None
         try:
             if self._parameters.get("keep_background"):
@@ -154,8 +157,9 @@ class Run:
         def stop() -> Op[None]:
             yield from self.link.call("Withdraw", {"token": self._parameters["token"]})
             if self._running:
-                child, own = self._running
-                yield from self._finish(own, (yield from alongside(child.wait(), *self.meanwhile())))
+                self._end = yield from alongside(self._running.wait(), *self.meanwhile())
+            if self._attempted:
+                yield from self._finish(self._attempted, self._end)
 
         try:
             yield from within(_CLEAN_UP, stop())

@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from admitd.client.job import Command, Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
+from admitd.keeper.process import is_inheritable
 from admitd.protocol.ops import Op, Wait
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class PipedRun(Run):
             if earlier := self.captured.get(number):
                 earlier.close()
             self._pipes[ours] = self.captured[number] = self.new_sink()
-        elif stream == subprocess.DEVNULL or (stream is None and not _is_open(number)):
+        elif stream == subprocess.DEVNULL or (stream is None and not is_inheritable(number)):
             fd = os.open(os.devnull, os.O_RDWR)
         else:
             return number if stream is None else stream if isinstance(stream, int) else stream.fileno()
@@ -107,10 +108,3 @@ class PipedRun(Run):
                     break
             if self._pipes.pop(fd, None):
                 os.close(fd)
-
-
-def _is_open(fd: int) -> bool:
-    try:
-        return os.get_inheritable(fd)
-    except OSError:
-        return False

@@ -33,6 +33,12 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
                 value = parse_size(value.strip().removesuffix("/s") if name.startswith("io") else value)
             elif isinstance(value, str) and name in _TIMES:
                 value = parse_time(value)
+            elif name in _TIMES and hasattr(value, "total_seconds"):
+                value = value.total_seconds()
+            elif isinstance(value, float) and not abs(value) < 1 << 63:
+                raise ValueError(f"{value} is out of range")
+            elif isinstance(value, float) and name in _SIZES:
+                value = int(value)
             elif name in _LISTS:
                 value = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
             elif name == "worktree" and value is True:
@@ -41,6 +47,8 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
                 value = to_wire(os.path.abspath(os.fsencode(value)))
             elif isinstance(value, str):
                 value.encode()
+            elif not isinstance(value, int | float):
+                raise ValueError(f"{value!r} is neither text nor a number")
         except UnicodeEncodeError:
             raise InvalidRequest(f"{spell(name)}: it must be UTF-8 text") from None
         except ValueError as error:

@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -29,23 +30,23 @@ _IDLE_LINKS = 16
 
 
 class Options(TypedDict, total=False):
-    """As the options of `admit run`. Sizes are text or bytes, and times are text or seconds."""
+    """As the options of `admit run`. Sizes are text or bytes, and times are text, seconds or a timedelta."""
 
-    memory: str | int | None
+    memory: str | float | None
     cpus: float | None
     tasks: int | None
-    io_read: str | int | None
-    io_write: str | int | None
+    io_read: str | float | None
+    io_write: str | float | None
     io_weight: int | None
-    disk: str | int | None
+    disk: str | float | None
     inodes: int | None
     path: Text | None
     scratch: bool
     worktree: str | bool | None
     workspace: int | None
-    max_wait: str | float | None
-    timeout: str | float | None
-    deadline: str | float | None
+    max_wait: str | float | timedelta | None
+    timeout: str | float | timedelta | None
+    deadline: str | float | timedelta | None
     priority: int
     tenant: str | None
     name: str | None
@@ -165,6 +166,8 @@ class Session:
         """As subprocess.run, once the command is admitted. With `resume`, it is that execution's next attempt."""
         if (capture_output and (stdout, stderr) != (None, None)) or (input is not None and stdin is not None):
             raise ValueError("capture_output excludes stdout and stderr, and input excludes stdin")
+        if subprocess.STDOUT in (stdin, stdout):
+            raise ValueError("only stderr can be STDOUT")
         command = _command(_argv(args, shell), cwd, env)
         if resume is None:
             method, parameters = "Admit", request.parameters(options) | _about(command)

@@ -3,6 +3,7 @@
 import errno
 import marshal
 import os
+import resource
 import shlex
 import signal
 import socket
@@ -13,10 +14,12 @@ from functools import cache
 
 from admitd import keeper
 from admitd.client.job import Command
+from admitd.client.request import current_folder
 from admitd.core.errors import LaunchFailed
 from admitd.keeper import inheritance
 from admitd.keeper.attached import KeptChild, control_pair
 from admitd.keeper.family import Exit
+from admitd.keeper.process import inheritable_descriptors
 from admitd.protocol.ops import Op, Wait
 
 SHELL = b"/bin/sh"
@@ -31,6 +34,7 @@ def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: di
     actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
     for i, target in enumerate(fds):
         actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
+    actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in inheritable_descriptors() if fd not in fds]
     return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=_PYTHON_IGNORES)
 
 
@@ -107,7 +111,9 @@ class GatedChild:
         self._reaped = True
         with suppress(ChildProcessError):  # the program ignores SIGCHLD, so the status is lost
             _, status, usage = os.wait4(self.pid, 0)
-            self._exit = Exit(status, usage.ru_maxrss * 1024)
+            # The kernel starts a child's peak at its parent's, so a figure within ours says nothing of the command.
+            is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            self._exit = Exit(status, usage.ru_maxrss * 1024 if is_its_own else 0)
             with suppress(OSError):
                 if self._gate.recv(1, socket.MSG_DONTWAIT):
                     self._exit.error = errno.ENOENT if self._exit.returncode == 127 else errno.EACCES
@@ -134,7 +140,7 @@ class KeeperServer:
         child = KeptChild(control)
         try:
             with open(os.memfd_create("command"), "wb") as file:
-                folder = command.folder or os.getcwdb()
+                folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
                 marshal.dump((list(command.argv), dict(command.environment), folder, inheritance.capture()), file)
                 file.flush()
                 try:
@@ -149,6 +155,8 @@ class KeeperServer:
 
     def close(self, *, own: bool = True) -> None:
         """After a fork, the server is not the child's `own` to end."""
+        if not own:
+            self._lock = threading.Lock()  # another thread may have held it at the fork
         if self._server:
             (pid, requests), self._server = self._server, None
             with requests, suppress(ChildProcessError):

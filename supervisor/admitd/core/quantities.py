@@ -36,7 +36,8 @@ def parse_size(text: str) -> int:
     except (ValueError, KeyError):
         raise ValueError(f"{text!r} is not a size; write it like 512M or 1.5G") from None
     if not unit and 0 < size < MIB:
-        raise ValueError(f"{text!r} has no unit; did you mean {number:g}{'G' if number <= 64 else 'M'}?")
+        likely = "G" if number <= 64 else "M" if number < 65536 else "B"
+        raise ValueError(f"{text!r} has no unit; did you mean {text.strip()}{likely}?")
     if size > MAX_SIZE:
         raise ValueError(f"{text!r} is too large; the most is {format_size(MAX_SIZE)}")
     return int(size)

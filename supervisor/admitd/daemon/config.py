@@ -3,7 +3,7 @@
 import difflib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import tomli
@@ -14,6 +14,7 @@ from admitd.core.quantities import GIB, KIB, MIB, format_size, parse_percent, pa
 
 MAX_FILE = MIB
 DAY = 86400
+_VALUE_HINT = 'Sizes and times need straight quotes, as in pool = "4G", and true and false are lower case'
 
 
 class ConfigError(AdmitError):
@@ -138,6 +139,8 @@ def load(path: str) -> Config:
         config = msgspec.convert(_normalise(tomli.loads(text), Config, ""), Config, dec_hook=_quantity)
         if config.limits.log < 256 * KIB or config.limits.message < 4 * KIB:
             raise ValueError("[limits] log must be 256K or more, and message 4K or more")
+        if config.queue.lapse <= 0:
+            raise ValueError("[queue] lapse must be above 0, or no command could start")
     except FileNotFoundError:
         return Config()
     except OSError as error:
@@ -146,7 +149,8 @@ def load(path: str) -> Config:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomli.TOMLDecodeError as error:
         line = [*text.split("\n"), ""][error.lineno - 1].strip()[:200]
-        hint = 'Sizes and times need quotes, as in pool = "4G", and true and false are lower case'
+        about_value = "=" in line and not error.msg.startswith("Cannot")
+        hint = _VALUE_HINT if about_value else "Give each [section] once, and under it each key once, as key = value"
         raise ConfigError(f"{path}, line {error.lineno}: {error.msg}, in {line!r}. {hint}") from None
     except (ValueError, RecursionError) as error:
         problem = re.sub(r"(.*) - at `\$\.(\w+)\.?(.*)`", r"[\2] \3: \1", str(error))
@@ -171,6 +175,8 @@ def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
             value = {own: _normalise(rule, Capability, f"[capabilities.{own}]") for own, rule in value.items()}
         elif name == "backend" and isinstance(value, str):
             value = value.lower()
+            if value not in get_args(types[name]):
+                raise ValueError(f"{label}: {value!r} is no backend; write auto, process or systemd")
         elif kind is Config:
             value = _normalise(value, types[name], label)
         found[name] = value

@@ -42,7 +42,9 @@ class HostMemory:
 
     def read(self) -> Reading:
         text = read(self._meminfo)
-        available = (field(text, b"MemAvailable:") or 0) * 1024 + self._spare_arc()
+        if (kilobytes := field(text, b"MemAvailable:")) is None:  # some sandboxes' kernels leave it out
+            kilobytes = (field(text, b"MemFree:") or 0) + (field(text, b"Inactive(file):") or 0)
+        available = kilobytes * 1024 + self._spare_arc()
         for folder, files, limit in self._limited:
             stat = try_read(f"{folder}/memory.stat")
             cache = sum(field(stat, name) or 0 for name in files.cache)

@@ -23,13 +23,13 @@ def parse(text: bytes | None) -> Stall | None:
         return None
 
 
-def _read(pattern: str, resources: Iterable[str]) -> dict[str, Stall]:
-    return {name: stall for name in resources if (stall := parse(try_read(pattern.replace("*", name))))}
+def _read(folder: str, suffix: str, resources: Iterable[str]) -> dict[str, Stall]:
+    return {name: stall for name in resources if (stall := parse(try_read(f"{folder}/{name}{suffix}")))}
 
 
-def of_host() -> dict[str, Stall]:
-    return _read("/proc/pressure/*", RESOURCES)
+def of_host(proc: str = "/proc") -> dict[str, Stall]:
+    return _read(f"{proc}/pressure", "", RESOURCES)
 
 
 def of_cgroup(path: str, resources: Iterable[str] = RESOURCES) -> dict[str, Stall]:
-    return _read(f"{cgroups.directory(path)}/*.pressure", resources)
+    return _read(cgroups.directory(path), ".pressure", resources)

@@ -7,7 +7,7 @@ import _socket
 import errno
 import os
 
-from admitd.core.text import printable
+from admitd.core.text import printable, to_wire
 from admitd.keeper import process
 
 TYPE_CHECKING = False
@@ -32,15 +32,19 @@ class Exit:
         broken = self.error > 0 and self.error != errno.E2BIG
         return {"signal" if code < 0 else "exit_code": abs(code), "max_rss": self.max_rss, "exec_failed": broken}
 
-    def complaint(self, program: bytes, folder: bytes | None) -> str | None:
+    def complaint(
+        self, program: bytes, folder: bytes | None, environment: Mapping[bytes, bytes] = os.environb
+    ) -> str | None:
         """What a shell would have said."""
         if not self.error:
             return None
-        name = printable(os.fsdecode(program if self.error > 0 else folder or b"."))
-        if self.error == errno.ENOENT and os.path.exists(program):
-            return f"{name}: its interpreter was not found"
-        if self.error == errno.ENOENT and b"/" not in program:
-            return f"{name}: command not found"
+        name, here = printable(to_wire(program if self.error > 0 else folder or b".")), folder or b"."
+        if self.error == errno.ENOENT:
+            if any(os.path.isfile(os.path.join(here, path)) for path in candidates(program, environment)):
+                return f"{name}: its interpreter was not found; check its first line, and that it does not end in CRLF"
+            if b"/" not in program:
+                local = os.path.isfile(os.path.join(here, program))
+                return f"{name}: command not found" + (f"; for the file here, write ./{name}" if local else "")
         return f"{name}: {os.strerror(abs(self.error))}"
 
 
@@ -53,15 +57,15 @@ def candidates(program: bytes, environment: Mapping[bytes, bytes]) -> list[bytes
 
 
 def _exec(argv: Sequence[bytes], environment: Mapping[bytes, bytes]) -> int:
-    """As execvp, which runs a file without `#!` in the shell. Returns the errno."""
-    failure = errno.ENOENT
+    """As a shell, which runs a file without `#!` itself and searches only for files. Returns the errno."""
+    failure, searching = errno.ENOENT, b"/" not in argv[0]
     for path in candidates(argv[0], environment) if argv[0] else ():
         try:
             os.execve(path, list(argv), environment)
         except OSError as error:
             if error.errno == errno.ENOEXEC and _is_text(path):
                 os.execve("/bin/sh", [b"sh", path, *argv[1:]], environment)
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+            if error.errno != errno.ENOENT and (not searching or os.path.isfile(path)):
                 failure = error.errno or failure
                 if failure != errno.EACCES:
                     break
@@ -69,8 +73,11 @@ def _exec(argv: Sequence[bytes], environment: Mapping[bytes, bytes]) -> int:
 
 
 def _is_text(path: bytes) -> bool:
-    with open(path, "rb") as file:
-        return b"\0" not in file.read(128).partition(b"\n")[0]
+    try:
+        with open(path, "rb") as file:
+            return b"\0" not in file.read(128).partition(b"\n")[0]
+    except OSError:
+        return False
 
 
 class Family:

@@ -71,6 +71,17 @@ def open_descriptors() -> list[int]:
     return [fd for fd in map(int, os.listdir("/proc/self/fd")) if os.path.lexists(f"/proc/self/fd/{fd}")]
 
 
+def inheritable_descriptors() -> list[int]:
+    return [fd for fd in map(int, os.listdir("/proc/self/fd")) if is_inheritable(fd)]
+
+
+def is_inheritable(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
 def close_all_but(*keep: int) -> None:
     start = 0
     for fd in (*sorted(keep), 0x7FFFFFFF):
