@@ -1,6 +1,6 @@
 """The disk budget: free space, less what is promised and not yet written, must stay above a floor."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,12 +11,17 @@ from admitd.core.quantities import GIB, format_size
 from admitd.core.queue import size_class
 
 LOOKAHEAD = 1.0  # the floor is at risk if the present rate of writing reaches it within this many seconds
+RATE_WINDOW = 0.25  # writers are bursty, so that rate is taken over this many seconds
+MARGIN = GIB, 10_000  # or if it is this close; but no further off than its own height
 KINDS = ("disk", "inodes")
 
 
 class Amount(NamedTuple):
     size: int = 0
     inodes: int = 0
+
+    def less(self, other: "Amount") -> "Amount":
+        return Amount(max(self.size - other.size, 0), max(self.inodes - other.inodes, 0))
 
 
 class Space(NamedTuple):
@@ -28,7 +33,7 @@ class Space(NamedTuple):
 
 
 def owed(claim: DiskClaim) -> Amount:
-    return Amount(max(claim.size - claim.size_credit, 0), max(claim.inodes - claim.inodes_credit, 0))
+    return Amount(claim.size, claim.inodes).less(Amount(claim.size_credit, claim.inodes_credit))
 
 
 def _words(kind: str, count: int) -> str:
@@ -40,7 +45,8 @@ class DiskBudget:
         self.books = books
         self.spaces: dict[int, Space] = {}
         self.holders: dict[int, Job] = {}
-        self._rates: dict[int, Amount] = {}
+        self._recent: dict[int, deque[Space]] = {}
+        self._freed: dict[int, Amount] = {}
         # What an ended job was still owed may have been written since the last reading, so it counts until the next.
         self._unread: list[tuple[float, int, Amount]] = []
 
@@ -48,16 +54,34 @@ class DiskBudget:
         before = self.spaces.get(device)
         if before and space.read_at < before.read_at:
             return
-        if before and (elapsed := space.read_at - before.read_at) > 0.005:
-            falls = (max(then - now, 0) for then, now in zip(before.free, space.free, strict=True))
-            self._rates[device] = Amount(*(int(fall / elapsed) for fall in falls))
+        recent = self._recent.setdefault(device, deque(maxlen=256))
+        recent.append(space)
+        while len(recent) > 2 and space.read_at - recent[1].read_at >= RATE_WINDOW:
+            recent.popleft()
         if before:  # space that came back may have been any job's, and stale credit over-admits
-            size, inodes = (max(now - then, 0) for then, now in zip(before.free, space.free, strict=True))
+            size, inodes = space.free.less(before.free)
+            freed = self.freed(device)
+            self._freed[device] = Amount(freed.size + size, freed.inodes + inodes)
             for claim in self.claims(device):
                 claim.size_credit = max(claim.size_credit - size, 0)
                 claim.inodes_credit = max(claim.inodes_credit - inodes, 0)
         self.spaces[device] = space
         self._unread = [entry for entry in self._unread if entry[1] != device or entry[0] >= space.read_at]
+
+    def lose(self, device: int) -> None:
+        """The filesystem cannot be read, so nothing is known of its space, or of what is written there."""
+        self.spaces.pop(device, None)
+        self._recent.pop(device, None)
+        for claim in self.claims(device):
+            claim.size_credit = claim.inodes_credit = 0
+
+    def freed(self, device: int) -> Amount:
+        """All that has been seen to come back."""
+        return self._freed.get(device, Amount())
+
+    def credit(self, claim: DiskClaim, grown: Amount, freed_before: Amount) -> None:
+        """What came back since the measurement began may be the very files that it counted."""
+        claim.size_credit, claim.inodes_credit = grown.less(self.freed(claim.device).less(freed_before))
 
     def floor(self, device: int) -> Amount:
         total, policy = self.spaces[device].total, self.books.policy
@@ -96,11 +120,15 @@ class DiskBudget:
         return None
 
     def at_risk(self, device: int) -> list[bool]:
-        space, rate = self.spaces[device], self._rates.get(device, Amount())
-        figures = zip(space.total, space.free, self.promised(device), rate, self.floor(device), strict=True)
+        """For bytes, and for inodes."""
+        space, earlier = self.spaces[device], self._recent[device][0]
+        elapsed = max(space.read_at - earlier.read_at, RATE_WINDOW / 5)
+        figures = zip(
+            space.total, space.free, earlier.free, self.promised(device), self.floor(device), MARGIN, strict=True
+        )
         return [
-            total > 0 and free - promised - falling * LOOKAHEAD < 2 * floor
-            for total, free, promised, falling, floor in figures
+            total > 0 and free - promised - max(then - free, 0) / elapsed * LOOKAHEAD < floor + min(floor, margin)
+            for total, free, then, promised, floor, margin in figures
         ]
 
     # As a rule of admission

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from admitd.core.books import Books
+from admitd.core.errors import NeverFits
 from admitd.core.model import Blocker, Job
 from admitd.core.quantities import format_time
 
@@ -17,6 +18,21 @@ class WorkspaceTurns:
         self.writers: dict[int, int] = {}  # by workspace
         self.due: float | None = None  # when a request that the rate holds back can go
         self._paid_until = 0.0  # the moment at which the whole burst is there again
+
+    def check_possible(self, jobs: list[Job]) -> None:
+        """Neither the members of a group nor a job and its ancestor can take turns."""
+        wanted = [id for job in jobs for id in job.workspaces]
+        if not wanted:
+            return
+        for id in wanted:
+            if wanted.count(id) > 1:
+                raise NeverFits(f"one job writes a workspace at a time, so a group cannot share workspace {id}")
+        for above in self.books.ancestors(jobs[0]):
+            for id in set(wanted) & set(above.workspaces):
+                raise NeverFits(
+                    f"workspace {id} is held by execution {above.id}, which this request is part of; "
+                    "leave --workspace out"
+                )
 
     def shape(self, job: Job) -> Hashable:
         return _to_create(job), tuple(job.workspaces)

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import re
+import stat
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from admitd.core.durable import KEY_KEPT
 from admitd.core.errors import AdmitError
@@ -17,24 +18,34 @@ from admitd.daemon.spool import OUTPUT, SPEC, Spool
 from admitd.daemon.workspaces import Record, Workspaces, describe
 from admitd.protocol.types import Kept, PhaseReport
 from admitd.workspace import operations
-from admitd.workspace.results import Failure
+from admitd.workspace.results import Failure, Presence, Removal
 
 TICK = 2.0
 QUIET_TICK = 600.0  # when no execution has ended for a whole rotation
 BATCH = 200  # rows or files between two turns of the loop
 MAX_BATCHES = 500
 MAX_KEPT = 200
+PATIENCE = 10.0  # `gc` stops waiting when no removal has ended for this long; they go on without it
+RETRY = 300.0  # how long the rotation leaves a workspace alone that it could not remove
+_UNKNOWN = "the ledger does not know it"
+_SPEC_NAME, _OUTPUT_NAME = re.compile(rf"[0-9a-f]{{16}}\{SPEC}"), re.compile(rf"[1-9][0-9]*\{OUTPUT}")
 _UNCLAIMED_SPEC = 300  # how long a spec may be on disk before its execution is
 
 
-class Pass(NamedTuple):
-    report: PhaseReport
-    dry_run: bool
-    only: Owner | None  # a caller who is not the operator gets their own workspaces cleaned, and nothing else
+class Pass:
+    """One run of one phase. With `only`, for a caller who is not the operator, it covers that user's workspaces."""
+
+    def __init__(self, phase: str, *, asked: bool, dry_run: bool = False, only: Owner | None = None) -> None:
+        self.report = PhaseReport(phase)
+        self.asked, self.dry_run, self.only = asked, dry_run, only
+        self._unlisted = 0
 
     def keep(self, what: str, why: str) -> None:
         if len(self.report.kept) < MAX_KEPT:
             self.report.kept.append(Kept(what, why))
+        else:
+            self._unlisted += 1
+            self.report.kept[MAX_KEPT:] = [Kept(f"{self._unlisted} more", f"a report lists {MAX_KEPT} at most")]
 
     def remove(self, size: int | None, count: int = 1) -> None:
         self.report.removed += count
@@ -52,11 +63,14 @@ class Cleanup:
             "units": self._clean_units,
             "compaction": self._compact,
         }
-        self._turn = asyncio.Lock()
+        self._turns = {name: asyncio.Lock() for name in self._phases if name != "workspaces"}
+        self._removals: dict[int, asyncio.Future[Removal | None]] = {}  # by workspace
+        self._failed: dict[int, float] = {}  # when, by workspace
+        self._history_cursor = 0  # where a pass that used up its batches left off
 
     async def run_all(self, *, dry_run: bool = False, only: Owner | None = None) -> list[PhaseReport]:
         names = ["workspaces"] if only else self._phases
-        return [await self._run(Pass(PhaseReport(name), dry_run, only)) for name in names]
+        return [await self._run(Pass(name, asked=True, dry_run=dry_run, only=only)) for name in names]
 
     async def rotate(self) -> None:
         """A phase that was slow puts the next tick off, so cleanup never takes more than a small share of the time."""
@@ -65,8 +79,7 @@ class Cleanup:
             ended, since = self._engine.outcomes.total(), loop.time()
             for name in self._phases:
                 began = time.process_time()
-                with suppress(AdmitError):
-                    await self._run(Pass(PhaseReport(name), False, None))
+                await self._run(Pass(name, asked=False))
                 if pause:
                     await asyncio.sleep(min(max(pause, 20 * (time.process_time() - began)), 60))
             pause = TICK
@@ -74,30 +87,73 @@ class Cleanup:
                 await asyncio.sleep(5 * TICK)
 
     async def _run(self, this: Pass) -> PhaseReport:
-        async with self._turn:
+        """A phase that fails is reported, and the others still run: they may free what it lacked."""
+        name = this.report.phase
+        async with self._turns.get(name) or asyncio.Lock():
             try:
-                await self._phases[this.report.phase](this)
-            except OSError as error:
-                log.warning("cleanup of %s failed: %s", this.report.phase, error)
-                this.keep(this.report.phase, str(error))
+                await self._phases[name](this)
+            except (OSError, AdmitError) as error:
+                log.warning("cleanup of %s failed: %s", name, error)
+                this.keep(name, str(error))
         return this.report
 
     async def _clean_workspaces(self, this: Pass) -> None:
-        workspaces = self._workspaces
+        """Removals run on their own, side by side, so a slow one holds up neither the rotation nor another caller."""
+        workspaces, now = self._workspaces, self._engine.loop.time()
+        self._failed = {id: when for id, when in self._failed.items() if now - when < RETRY}
         records = [each for each in workspaces.records.values() if not this.only or each.owner.uid == this.only.uid]
+        begun: dict[asyncio.Future[Removal | None], Record] = {}
         for record in records:
             this.report.scanned += 1
             await asyncio.sleep(0)
+            if this.asked and not this.dry_run and record.has_work and await self._is_gone(record):
+                record.has_work = False  # its owner has deleted it; any commits are found again
             if why := workspaces.why_kept(record):
                 this.keep(to_wire(record.path), why)
             elif this.dry_run:
                 await self._foresee(record, this)
-            elif this.report.removed < BATCH and (result := await workspaces.dispose(record)):
-                if result.gone:
-                    this.remove(result.reclaimed)
-                else:
-                    this.keep(to_wire(record.path), "; ".join(record.kept[:3]))
-        await self._report_unknown(this)
+            elif len(begun) >= BATCH:
+                this.keep(to_wire(record.path), "it is left for the next pass")
+            elif this.asked or record.id not in self._failed:
+                begun[self._start_removal(record)] = record
+        if this.asked:
+            await self._report_removals(begun, this)
+            await self._report_unknown(this)
+
+    async def _is_gone(self, record: Record) -> bool:
+        assert record.folder
+        question = operations.ProveGone(record.folder.path, record.folder.device, record.folder.mount)
+        proof = await self._workspaces.attempt(record.owner, question)
+        return not isinstance(proof, Failure) and proof.presence is Presence.GONE
+
+    def _start_removal(self, record: Record) -> asyncio.Future[Removal | None]:
+        async def remove(outcome: asyncio.Future[Removal | None]) -> None:
+            result = None
+            try:
+                if (result := await self._workspaces.dispose(record)) and not result.gone:
+                    self._failed[record.id] = self._engine.loop.time()
+            finally:
+                del self._removals[record.id]
+                outcome.set_result(result)
+
+        if record.id not in self._removals:
+            self._removals[record.id] = self._engine.loop.create_future()
+            self._engine.spawn(remove(self._removals[record.id]))
+        return self._removals[record.id]
+
+    async def _report_removals(self, begun: dict[asyncio.Future[Removal | None], Record], this: Pass) -> None:
+        pending = set(begun)
+        while pending:
+            done, pending = await asyncio.wait(pending, timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+            if not done:
+                break
+        for outcome, record in begun.items():
+            if not outcome.done():
+                this.keep(to_wire(record.path), "its removal is still under way")
+            elif (result := outcome.result()) and result.gone:
+                this.remove(result.reclaimed)
+            elif record.id in self._workspaces.records:
+                this.keep(to_wire(record.path), self._workspaces.why_kept(record) or "; ".join(record.kept[:3]))
 
     async def _foresee(self, record: Record, this: Pass) -> None:
         workspaces = self._workspaces
@@ -122,42 +178,60 @@ class Cleanup:
             if this.only and name != b"%d" % this.only.uid:
                 continue
             if not name.isdigit() or not _is_folder(home):
-                this.keep(to_wire(home), "the ledger does not know it")
+                this.keep(to_wire(home), _UNKNOWN)
                 continue
             found = os.lstat(home)
-            listing = await workspaces.attempt(Owner(found.st_uid, found.st_gid), operations.ListFolder(home))
+            # One that is made or removed during the listing is known at one end of it.
             known = {record.path for record in workspaces.records.values()}
-            for path in (home + b"/" + name for name in (() if isinstance(listing, Failure) else listing.names)):
+            owner = this.only or Owner(found.st_uid, found.st_gid)
+            listing = await workspaces.attempt(owner, operations.ListFolder(home))
+            known |= {record.path for record in workspaces.records.values()}
+            if isinstance(listing, Failure):
+                this.keep(to_wire(home), listing.message)
+                continue
+            for path in (home + b"/" + name for name in listing.names):
                 if path not in known:
                     this.report.scanned += 1
-                    this.keep(to_wire(path), "the ledger does not know it")
+                    this.keep(to_wire(path), _UNKNOWN)
 
     async def _clean_logs(self, this: Pass) -> None:
-        history, live, now = self._engine.config.history, self._engine.books.jobs, time.time()
+        engine, history, now = self._engine, self._engine.config.history, time.time()
         files = await asyncio.to_thread(_newest_first, self._spool.folder)
-        specs, total = {job.spool for job in live.values()}, 0
-        for count, (modified, size, name) in enumerate(files):
+        specs, total, due = {job.spool for job in engine.books.jobs.values()}, 0, list[str]()
+        for count, (modified, size, name, is_file) in enumerate(files):
             if count % BATCH == 0:
-                await asyncio.sleep(0)
+                await self._unlink_all(due, this)
             this.report.scanned += 1
-            stem, suffix = os.path.splitext(name)
-            if suffix == OUTPUT and stem.isdecimal():
+            path, stem = f"{self._spool.folder}/{name}", name.partition(".")[0]
+            if is_file and _OUTPUT_NAME.fullmatch(name) and int(stem) <= engine.records.last_id:
                 total += size
-                expired = int(stem) not in live and (now - modified > history.logs or total > history.logs_total)
-            elif suffix == SPEC:
+                expired = int(stem) not in engine.books.jobs and (
+                    total > history.logs_total or (now - modified > history.logs and self._ended_long_ago(int(stem)))
+                )
+            elif is_file and _SPEC_NAME.fullmatch(name):
                 expired = stem not in specs and now - modified > _UNCLAIMED_SPEC
             else:
-                this.keep(to_wire(os.fsencode(f"{self._spool.folder}/{name}")), "admitd did not make it")
+                this.keep(to_wire(os.fsencode(path)), _UNKNOWN)
                 continue
             if expired:
                 this.remove(size)
-                if not this.dry_run:
-                    _unlink(f"{self._spool.folder}/{name}")
+                due.append(path)
+        await self._unlink_all(due, this)
+
+    def _ended_long_ago(self, id: int) -> bool:
+        job = self._engine.records.find(id)
+        return job is None or self._engine.now() - (job.ended or 0) > self._engine.config.history.logs
+
+    @staticmethod
+    async def _unlink_all(paths: list[str], this: Pass) -> None:
+        """Empties the list. Freeing a large file takes long enough to keep it off the loop."""
+        await (asyncio.to_thread(_unlink, paths.copy()) if paths and not this.dry_run else asyncio.sleep(0))
+        paths.clear()
 
     async def _clean_history(self, this: Pass) -> None:
         engine, history = self._engine, self._engine.config.history
         await engine.ledger.writer.flush()
-        now, newest, cursor = engine.now(), engine.ledger.last_id(), 0
+        now, newest, cursor = engine.now(), engine.ledger.last_id(), self._history_cursor
         for _ in range(MAX_BATCHES):
             rows = engine.ledger.ended_after(cursor, BATCH)
             due = [row for row in rows if row.id <= newest - history.executions or now - row.ended > history.keep]
@@ -173,21 +247,19 @@ class Cleanup:
             this.remove(None, len(ids))
             if ids and not this.dry_run:
                 engine.records.forget(ids)
-                await asyncio.to_thread(self._unlink_logs, ids)
+                await self._unlink_all([f"{self._spool.folder}/{id}{OUTPUT}" for id in ids], this)
                 await engine.synced()
+            cursor = rows[-1].id if due else 0
             if not due:
                 break
-            cursor = rows[-1].id
             await asyncio.sleep(0)
+        if not this.dry_run:
+            self._history_cursor = cursor
         for key in engine.ledger.sizes_before(now - history.sizes, 10 * BATCH):
             this.remove(None)
             if not this.dry_run:
                 engine.books.sizes.peaks.pop(key, None)
                 engine.ledger.save_size(key, (), now)
-
-    def _unlink_logs(self, ids: list[int]) -> None:
-        for id in ids:
-            _unlink(f"{self._spool.folder}/{id}{OUTPUT}")
 
     async def _clean_units(self, this: Pass) -> None:
         engine = self._engine
@@ -206,11 +278,13 @@ class Cleanup:
         ledger = self._engine.ledger
         spare = ledger.spare_bytes()
         this.report.scanned = 1
+        if spare <= ledger.size() // 20:  # a little is soon used again
+            return
         if this.dry_run:
             this.report.reclaimed = spare
             return
         for _ in range(MAX_BATCHES):
-            if ledger.spare_bytes() <= ledger.size() // 20:  # a little is soon used again
+            if not ledger.spare_bytes():
                 break
             ledger.compact(BATCH)
             await self._engine.synced()
@@ -221,16 +295,17 @@ def _is_folder(path: bytes) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _unlink(path: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(path)
+def _unlink(paths: list[str]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError, IsADirectoryError):
+            os.unlink(path)
 
 
-def _newest_first(folder: str) -> list[tuple[float, int, str]]:
+def _newest_first(folder: str) -> list[tuple[float, int, str, bool]]:
     found = []
     with os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):
-                stat = entry.stat(follow_symlinks=False)
-                found.append((stat.st_mtime, stat.st_blocks * 512, entry.name))
+                status = entry.stat(follow_symlinks=False)
+                found.append((status.st_mtime, status.st_blocks * 512, entry.name, stat.S_ISREG(status.st_mode)))
     return sorted(found, reverse=True)

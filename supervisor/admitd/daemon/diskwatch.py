@@ -1,11 +1,15 @@
 """Keeps the disk budget's figures current: free space, what each job has written, and paths that have gone."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
+from admitd.core.blame import Blame, Writes
 from admitd.core.disk import Amount
 from admitd.core.effects import Recorded
-from admitd.core.lifecycle import FINAL
+from admitd.core.lifecycle import BOUND, FINAL, HOLDING
 from admitd.core.model import DiskClaim, Job, State
 from admitd.core.quantities import GIB
 from admitd.core.text import from_wire
@@ -19,93 +23,185 @@ from admitd.workspace.results import Failure, Presence, Problem
 FASTEST, SLOWEST = 0.02, 1.0
 WRITE_RATE = 8 * GIB  # what a host can write in a second
 BASELINE_WAIT = 1.0  # how long a job's start may be put off to measure its folder
+_TRIES = 4  # paths by which a filesystem is looked for in one tick
 
 
 def _within(inner: str, outer: str) -> bool:
     return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
 
 
+def _total(amounts: Iterable[Amount]) -> Amount:
+    return Amount(*map(sum, zip(*amounts, strict=True)))
+
+
+class _Measured(NamedTuple):
+    when: float = 0
+    cost: float = 0
+    free: Amount | None = None
+    prompt: bool = False
+
+
+class _Holding:
+    """A granted claim."""
+
+    def __init__(self, job: Job, claim: DiskClaim, free: int | None) -> None:
+        self.job, self.claim = job, claim
+        self.first_free = free
+        self.blames = {folder: Blame(has_past=folder in claim.shared) for folder in claim.folders}
+        self.unread = Blame()  # the whole filesystem stands in for a folder that cannot be measured
+        self.measured = _Measured()
+        self.task: asyncio.Task[None] | None = None
+        self.prompt = False  # of that task
+
+
+class _Disk:
+    """One filesystem, with a task of its own so that a dead mount holds up no other."""
+
+    def __init__(self) -> None:
+        self.claims: dict[int, tuple[Job, DiskClaim]] = {}
+        self.holdings: dict[int, _Holding] = {}
+        self.poked = asyncio.Event()
+
+
 class DiskWatch:
     def __init__(self, engine: Engine, workspaces: Workspaces, watch: Watch) -> None:
         self._engine, self._workspaces, self._watch = engine, workspaces, watch
         self._budget = engine.scheduler.disks
-        self._jobs: dict[int, Job] = {}
-        self._measuring: dict[int, asyncio.Task[None]] = {}
-        self._measured: dict[int, tuple[float, float, object]] = {}  # when, at what cost, and the free space then
-        self._poked = asyncio.Event()
+        self._disks: dict[int, _Disk] = {}
         engine.on(Recorded, lambda effect: self.track(effect.job))
-        workspaces.after_removal.append(self._poked.set)
-        engine.spawn(self._run())
+        workspaces.after_removal.append(self._poke)
 
     def track(self, job: Job) -> None:
-        if job.disks:
-            self._jobs[job.id] = job
+        for claim in job.disks:
+            if claim.device not in self._disks:
+                self._disks[claim.device] = _Disk()
+                self._engine.spawn(self._run(claim.device))
+            disk = self._disks[claim.device]
+            disk.claims[job.id] = job, claim
             if job.state in FINAL:
-                del self._jobs[job.id]
-            if job.id not in self._budget.holders:
-                self._measured.pop(job.id, None)
-                if task := self._measuring.pop(job.id, None):
-                    task.cancel()
-            self._poked.set()
+                del disk.claims[job.id]
+            if job.state not in HOLDING:
+                self._drop(disk, job)
+            elif claim.folders and job.id not in disk.holdings:
+                self._hold(job, claim)  # it was granted by an earlier daemon
+            disk.poked.set()
+        for holding in (holding for disk in self._disks.values() for holding in disk.holdings.values()):
+            if job.state in HOLDING:
+                self._introduce(holding, job)
+            else:
+                sizes = (claim.size for claim in job.disks if claim.device == holding.claim.device)
+                budget = None if job.verdict else next(sizes, 0) or None
+                for blame in holding.blames.values():
+                    blame.leave(job.id, budget)
 
     async def baseline(self, job: Job) -> None:
         """Note what the job's folders hold before it starts. A new workspace counts from nothing."""
         if job.id not in self._budget.holders:
             return
-        fresh = job.attempt == 1 and not job.request.workspace
+        fresh, scans = job.attempt == 1 and not job.request.workspace, []
         for claim in job.disks:
-            ours = [path for path in (job.worktree, job.scratch) if path]
-            claim.folders = {path: (0, 0) if fresh else None for path in ours if _within(path, claim.mount)}
+            claim.folders = dict.fromkeys(self._workspaces.paths_on(job, claim.device), (0, 0) if fresh else None)
             if claim is job.disks[0] and not job.worktree:
-                claim.folders = {p: held for p, held in claim.folders.items() if not _within(p, claim.path)}
                 claim.folders[claim.path] = None
-            self._mark_shared(claim)
-        if any(None in claim.folders.values() for claim in job.disks):
-            await asyncio.wait([self._start_measuring(job)], timeout=BASELINE_WAIT)
+            self._mark_shared(job, claim)
+            holding = self._hold(job, claim)
+            if None in claim.folders.values():
+                scans.append(self._start_measuring(holding, prompt=True))
+        if scans:
+            await asyncio.wait(scans, timeout=BASELINE_WAIT)
 
-    def _mark_shared(self, claim: DiskClaim) -> None:
-        for other in self._neighbours(claim):
-            for ours, theirs in ((a, b) for a in claim.folders for b in other.folders):
-                if _within(ours, theirs) or _within(theirs, ours):
-                    claim.shared, other.shared = sorted({*claim.shared, ours}), sorted({*other.shared, theirs})
+    def _poke(self) -> None:
+        for disk in self._disks.values():
+            disk.poked.set()
 
-    def _neighbours(self, claim: DiskClaim) -> list[DiskClaim]:
-        return [other for other in self._budget.claims(claim.device) if other is not claim]
+    def _hold(self, job: Job, claim: DiskClaim) -> _Holding:
+        disk, space = self._disks[claim.device], self._budget.spaces.get(claim.device)
+        self._drop(disk, job)
+        holding = disk.holdings[job.id] = _Holding(job, claim, space.free.size if space else None)
+        for other in self._engine.books.running.values():
+            self._introduce(holding, other)
+        return holding
 
-    async def _run(self) -> None:
-        while True:
-            self._poked.clear()
-            pause = await self._tick() if self._jobs else None
+    @staticmethod
+    def _drop(disk: _Disk, job: Job) -> None:
+        if (holding := disk.holdings.pop(job.id, None)) and holding.task:
+            holding.task.cancel()
+
+    # Who else writes there
+
+    def _mark_shared(self, job: Job, claim: DiskClaim) -> None:
+        """Growth that two claims cover is credited to neither, unless it is in the workspace of one."""
+        for other in self._disks[claim.device].holdings.values():
+            if other.job is not job:
+                for one, its, theirs in ((job, claim, other.claim), (other.job, other.claim, claim)):
+                    found = (folder for folder in its.folders if self._reached(one, folder, theirs.folders))
+                    its.shared = sorted({*its.shared, *found})
+
+    @staticmethod
+    def _reached(job: Job, folder: str, places: Iterable[str]) -> bool:
+        private = folder in (job.worktree, job.scratch)
+        return any(_within(place, folder) or (not private and _within(folder, place)) for place in places)
+
+    def _introduce(self, holding: _Holding, other: Job) -> None:
+        """A job with no disk budget is company too, but what a nested one writes is its parent's affair."""
+        job = holding.job
+        if other is job or other.state not in BOUND or (not other.disks and other.parent == job.id):
+            return
+        places = [place for place in (other.directory, other.scratch) if place]
+        for folder, blame in holding.blames.items():
+            if self._reached(job, folder, places):
+                blame.join(other.id)
+
+    def _writes(self, job: Job, company: Iterable[int]) -> Writes:
+        def written(id: int) -> int:
+            watched = self._watch.watched.get(id)
+            with suppress(OSError):
+                return watched.tree.written() if watched else 0
+            return 0
+
+        return Writes(written(job.id), {id: written(id) for id in company if id != job.id})
+
+    # Free space
+
+    async def _run(self, device: int) -> None:
+        disk = self._disks[device]
+        while disk.claims:
+            disk.poked.clear()
+            pause = await self._tick(device, disk)
             await asyncio.sleep(FASTEST / 4)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._poked.wait()
+                    await disk.poked.wait()
+        del self._disks[device]
 
-    async def _tick(self) -> float:
+    async def _tick(self, device: int, disk: _Disk) -> float:
         budget, pause = self._budget, SLOWEST
-        read: set[int] = set()
-        for job in list(self._jobs.values()):
-            for claim in job.disks:
-                if claim.device not in read and await self._read_space(job, claim):
-                    read.add(claim.device)
-        at_risk = {device for device in read if any(budget.at_risk(device))}
-        for job in list(budget.holders.values()):
+        known = await self._find(device, disk)
+        at_risk = known and any(budget.at_risk(device))
+        for holding in disk.holdings.values() if known else ():
+            job, last, free = holding.job, holding.measured, budget.spaces[device].free
             if job.preparing or not (job.processless or job.state is State.ALLOCATED):
                 continue
-            for claim in (claim for claim in job.disks if claim.device in read):
-                spare = budget.spaces[claim.device].free.size - budget.floor(claim.device).size
-                pause = min(pause, 0.25 if job.processless else max(spare / WRITE_RATE, FASTEST))
-            when, cost, free = self._measured.get(job.id, (0, 0, None))
-            urgent = not job.processless and any(claim.device in at_risk for claim in job.disks)
-            gap = max(cost, FASTEST) if urgent else max(10 * cost, 0.5)
-            age = self._engine.loop.time() - when
-            if age >= gap and (free != self._free(job) or age >= 10 * gap or job.processless):
-                self._start_measuring(job)
+            spare = free.size - budget.floor(device).size
+            pause = min(pause, 0.25 if job.processless else FASTEST if at_risk else max(spare / WRITE_RATE, FASTEST))
+            urgent = at_risk and not job.processless
+            gap = max(last.cost if last.prompt else 0, FASTEST) if urgent else max(10 * last.cost, 0.5)
+            age = self._engine.loop.time() - last.when
+            if age >= gap and (free != last.free or age >= max(10 * gap, 2) or job.processless):
+                self._start_measuring(holding, prompt=urgent)
         self._engine.settle()
         return pause
 
-    def _free(self, job: Job) -> object:
-        return [space.free for claim in job.disks if (space := self._budget.spaces.get(claim.device))]
+    async def _find(self, device: int, disk: _Disk) -> bool:
+        """Nothing is granted on the last reading of a filesystem that no longer answers."""
+        for id, (job, claim) in list(islice(disk.claims.items(), _TRIES)):
+            if await self._read_space(job, claim):
+                return True
+            if id in disk.claims:
+                disk.claims[id] = disk.claims.pop(id)  # to the back
+        if disk.claims:
+            self._budget.lose(device)
+        return False
 
     async def _read_space(self, job: Job, claim: DiskClaim) -> bool:
         began = self._engine.now()
@@ -115,60 +211,71 @@ class DiskWatch:
         self._budget.observe(claim.device, space_of(found.filesystem, began))
         return True
 
-    def _start_measuring(self, job: Job) -> asyncio.Task[None]:
-        if job.id not in self._measuring or self._measuring[job.id].done():
-            self._measuring[job.id] = self._engine.spawn(self._measure(job))
-        return self._measuring[job.id]
+    # What each job has written
 
-    async def _measure(self, job: Job) -> None:
-        began, free = self._engine.loop.time(), self._free(job)
-        for claim in job.disks:
-            if job.processless and await self._is_gone(job, claim):
-                job.notes.append("its path is gone")
-                self._engine.scheduler.release(job, self._engine.now())
-                self._engine.settle()
-                return
-            growth = {folder: await self._growth(job, claim, folder) for folder in list(claim.folders)}
-            # Free space is read after the folders, so that all which is credited has left it.
-            if await self._read_space(job, claim):
-                self._apply(job, claim, growth)
-        now = self._engine.loop.time()
-        self._measured[job.id] = now, now - began, free
-        self._engine.records.save(job, lazy=True)
-        self._engine.settle()
+    def _start_measuring(self, holding: _Holding, *, prompt: bool) -> asyncio.Task[None]:
+        if holding.task and not holding.task.done():
+            if holding.prompt or not prompt:
+                return holding.task
+            holding.task.cancel()  # at low priority it may be starved by the very job that it is to catch
+        holding.task, holding.prompt = self._engine.spawn(self._measure(holding)), prompt
+        return holding.task
 
-    async def _growth(self, job: Job, claim: DiskClaim, folder: str) -> Amount | None:
-        usage = await self._workspaces.attempt(job.owner, operations.Measure(from_wire(folder)))
+    async def _measure(self, holding: _Holding) -> None:
+        engine, budget, job, claim = self._engine, self._budget, holding.job, holding.claim
+        if job.processless and await self._is_gone(job, claim):
+            job.notes.append("its path is gone")
+            engine.scheduler.release(job, engine.now())
+            engine.settle()
+            return
+        began, freed, space = engine.loop.time(), budget.freed(claim.device), budget.spaces.get(claim.device)
+        company = {id for blame in holding.blames.values() for id in blame.company}
+        before = self._writes(job, company) if holding.prompt and job.state is State.ALLOCATED else None
+        growth = {folder: await self._growth(holding, folder) for folder in list(claim.folders)}
+        if job.scratch and job.scratch != claim.path and _within(job.scratch, claim.path):
+            outer, inner = growth.get(claim.path), growth.get(job.scratch)
+            if outer and inner:  # as when the job runs in a home folder
+                growth[claim.path] = outer.less(inner)
+        # Free space is read after the folders, so that all which is credited has left it.
+        if await self._read_space(job, claim):
+            own = (amount for folder, amount in growth.items() if amount and folder not in claim.shared)
+            budget.credit(claim, _total(own), freed)
+            self._judge(holding, growth, before)
+        now = engine.loop.time()
+        holding.measured = _Measured(now, now - began, space.free if space else None, holding.prompt)
+        engine.records.save(job, lazy=True)
+        engine.settle()
+
+    async def _growth(self, holding: _Holding, folder: str) -> Amount | None:
+        scan = operations.MeasurePromptly if holding.prompt else operations.Measure
+        usage = await self._workspaces.attempt(holding.job.owner, scan(from_wire(folder)))
         if isinstance(usage, Failure) and usage.problem is not Problem.MISSING:
             return None
         held = Amount() if isinstance(usage, Failure) else Amount(usage.bytes, usage.inodes)
-        before = claim.folders[folder] = claim.folders.get(folder) or (held.size, held.inodes)
-        return Amount(max(held.size - before[0], 0), max(held.inodes - before[1], 0))
+        start = holding.claim.folders[folder] = holding.claim.folders.get(folder) or (held.size, held.inodes)
+        return held.less(Amount(*start))
 
-    def _apply(self, job: Job, claim: DiskClaim, growth: dict[str, Amount | None]) -> None:
-        own = [amount for folder, amount in growth.items() if amount and folder not in claim.shared]
-        claim.size_credit, claim.inodes_credit = sum(a.size for a in own), sum(a.inodes for a in own)
-        if (
-            job.verdict
-            or not (watched := self._watch.watched.get(job.id))
-            or not any(self._budget.at_risk(claim.device))
-        ):
-            return
-        grown = Amount(claim.size_credit, claim.inodes_credit)
-        if unclear := [amount for folder, amount in growth.items() if not amount or folder in claim.shared]:
-            # Growth in a shared or unreadable folder is this job's only as far as its own processes have written.
-            written = watched.tree.written()
-            size = min(written, sum(amount.size if amount else written for amount in unclear))
-            # Nothing tells who made a file, so a job answers for inodes only when all the budgets there are spent.
-            promised = sum(other.inodes for other in self._neighbours(claim) if other.shared)
-            inodes = sum(amount.inodes for amount in unclear if amount) - promised if written else 0
-            grown = Amount(grown.size + size, grown.inodes + max(inodes, 0))
-        if verdict := self._budget.overrun(claim, grown):
+    def _judge(self, holding: _Holding, growth: dict[str, Amount | None], before: Writes | None) -> None:
+        budget, job, claim, now = self._budget, holding.job, holding.claim, self._engine.now()
+        free, notable = budget.spaces[claim.device].free.size, min(claim.size, budget.floor(claim.device).size) // 2
+        holding.first_free = free if holding.first_free is None else holding.first_free
+        parts = []
+        for folder, amount in growth.items():
+            blame = holding.blames[folder] if amount else holding.unread
+            part = blame.certain(amount) if amount else Amount()
+            if before and part != amount:
+                size = amount.size if amount else holding.first_free - free
+                after = self._writes(job, blame.company if amount else self._engine.books.running)
+                part = Amount(max(part.size, blame.proved(size, before, after, notable, now)), part.inodes)
+            parts.append(part)
+        if job.state is State.ALLOCATED and not job.verdict and (verdict := budget.overrun(claim, _total(parts))):
             self._engine.stop(job, verdict, at_once=True)
 
     async def _is_gone(self, job: Job, claim: DiskClaim) -> bool:
         question = operations.ProveGone(from_wire(claim.path), claim.device, from_wire(claim.mount))
         proof = await self._workspaces.attempt(job.owner, question)
         presence = Presence.UNKNOWN if isinstance(proof, Failure) else proof.presence
-        claim.seen |= presence is Presence.PRESENT
+        if presence is Presence.PRESENT and not claim.seen:
+            claim.seen = True
+            self._engine.records.save(job)  # at once: a daemon that forgot it would hold the space for ever
         return claim.seen and presence is Presence.GONE

@@ -4,13 +4,14 @@ import asyncio
 import os
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from admitd.core import durable
 from admitd.core.effects import Recorded
-from admitd.core.errors import LaunchFailed
+from admitd.core.errors import LaunchFailed, LedgerFailed
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Job, Owner
 from admitd.core.text import from_wire, printable, to_wire
@@ -24,6 +25,7 @@ from admitd.workspace.results import Failure, Folder, Kept, Problem, Removal, Wh
 Kind = Literal["scratch", "worktree"]
 
 _NOT_WORK = (Why.REPLACED, Why.MOUNT, Why.MOVED, Why.ERROR, Why.DOUBT)
+_UNDECIDED = (Problem.TIMEOUT, Problem.WORKER, Problem.BUSY)  # the folder may exist, so it stays recorded
 
 
 class Record(Struct, kw_only=True):
@@ -113,6 +115,11 @@ class Workspaces:
         elif job.workspaces:
             self._users[job.id] = job
 
+    def paths_on(self, job: Job, device: int) -> list[str]:
+        """The job's workspaces on that filesystem."""
+        folders = (self.records[id].folder for id in job.workspaces if id in self.records)
+        return [to_wire(folder.path) for folder in folders if folder and folder.device == device]
+
     def in_use(self) -> set[int]:
         return {id for job in self._users.values() for id in job.workspaces}
 
@@ -136,17 +143,19 @@ class Workspaces:
         async with self._lock(record):
             if record.id not in self.records or self.why_kept(record):
                 return None
-            was_ready = record.phase == "ready"
-            if record.folder is None:
-                await self._create_folder(record)
-            result: Removal | Failure = Removal(gone=True)
-            if record.folder:
-                await self._advance(record, "removing")
-                result = await self.attempt(record.owner, self._removal(record))
+            was_ready, result = record.phase == "ready", await self._remove(record)
             if isinstance(result, Failure):
-                result = Removal(gone=False, kept=(Kept(Why.ERROR, b"", result.message),))
+                was_ready, result = False, Removal(gone=False, kept=(Kept(Why.ERROR, b"", result.message),))
             self._conclude(record, result, was_ready=was_ready)
             return result
+
+    async def _remove(self, record: Record) -> Removal | Failure:
+        if record.folder is None and (failure := await self._create_folder(record)):
+            return failure if failure.problem in _UNDECIDED else Removal(gone=True)
+        # The ledger's disk may be full of this very workspace. A removal is safe to repeat, so it goes on unrecorded.
+        with suppress(LedgerFailed):
+            await self._advance(record, "removing")
+        return await self.attempt(record.owner, self._removal(record))
 
     def _conclude(self, record: Record, result: Removal, *, was_ready: bool) -> None:
         if result.gone:
@@ -154,11 +163,14 @@ class Workspaces:
             for hook in self.after_removal:
                 hook()
             return
-        record.kept = [describe(kept) for kept in result.kept]
+        earlier, record.kept = record.kept, [describe(kept) for kept in result.kept]
+        if record.discard and all(kept.why is Why.REPLACED for kept in result.kept):
+            self._forget(record, "was given up; what is now at its path is not admitd's, and stays")
+            return
         record.has_work = any(kept.why not in _NOT_WORK for kept in result.kept)
-        if record.has_work or (was_ready and all(kept.why is Why.DOUBT for kept in result.kept)):
-            record.phase = "ready"
-        self.save(record, f"was kept: {'; '.join(record.kept[:3])}")
+        if record.has_work or (was_ready and not result.scanned):
+            record.phase, record.discard = "ready", False  # it is whole, and can gain work that nobody has given up
+        self.save(record, None if record.kept == earlier else f"was kept: {'; '.join(record.kept[:3])}")
 
     def save(self, record: Record, detail: str | None = None) -> None:
         self._engine.ledger.save_workspace(record.id, record)
@@ -189,14 +201,16 @@ class Workspaces:
     async def _build(self, record: Record, job: Job) -> None:
         if record.id not in self.records or record.phase == "removing":
             raise LaunchFailed(f"workspace {record.id} has been removed; make a new request")
-        record.execution, record.has_work, record.kept = job.id, False, []
+        record.execution, record.has_work, record.discard, record.kept = job.id, False, False, []
         if record.phase == "ready":
             assert record.folder
             found = await self.attempt(record.owner, operations.Identify(record.folder.path))
             if isinstance(found, Failure) or found.inode != record.folder.inode:
                 raise LaunchFailed(f"its workspace {to_wire(record.path)} is gone; make a new request")
-        if record.folder is None and (failure := await self._create_folder(record)):
-            raise LaunchFailed(f"cannot make {to_wire(record.path)}: {failure.message}")
+        if record.folder is None:
+            await self._engine.synced()
+            if failure := await self._create_folder(record):
+                raise LaunchFailed(f"cannot make {to_wire(record.path)}: {failure.message}; see [workspaces] root")
         if record.kind == "worktree" and record.phase != "ready":
             await self._advance(record, "created")
             made = await self.attempt(record.owner, operations.CreateWorktree(record.worktree))
@@ -205,16 +219,11 @@ class Workspaces:
         await self._advance(record, "ready")
 
     async def _create_folder(self, record: Record) -> Failure | None:
-        await self._engine.synced()
         made = await self.attempt(record.owner, operations.CreateFolder(record.path))
-        if not isinstance(made, Failure):
-            record.folder = made
-            return None
-        if made.problem in (Problem.TIMEOUT, Problem.WORKER, Problem.BUSY):
-            raise LaunchFailed(
-                f"cannot make {to_wire(record.path)}: {made.message}"
-            )  # it may exist, so it stays recorded
-        return made
+        if isinstance(made, Failure):
+            return made
+        record.folder = made
+        return None
 
     async def _advance(self, record: Record, phase: Literal["created", "ready", "removing"]) -> None:
         record.phase = phase
@@ -240,7 +249,7 @@ class Workspaces:
     async def _tidy(self, job: Job) -> None:
         try:
             for record in [self.records[id] for id in job.workspaces if id in self.records]:
-                if (result := await self.dispose(record)) and not result.gone and job.state in FINAL:
+                if await self.dispose(record) and record.id in self.records and job.state in FINAL:
                     again = f"`admit run --workspace {record.id}` runs in it, and " if record.has_work else ""
                     job.notes.append(
                         f"kept {printable(to_wire(record.path))} ({'; '.join(record.kept[:3])}); "

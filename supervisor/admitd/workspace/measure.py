@@ -1,6 +1,7 @@
 """Counts what a folder holds privately."""
 
 import os
+import stat
 
 from .kernel import HANDLE, opened
 from .operations import Measure
@@ -43,7 +44,11 @@ class _Tally(Walk):
 
 def measure(operation: Measure) -> Usage:
     tally = _Tally(operation.max_entries)
-    with opened(absolute(operation.path), HANDLE | os.O_DIRECTORY) as top:
-        tally.count(os.fstat(top))
-        tally.run(top)
+    path = absolute(operation.path)
+    if stat.S_ISREG((status := os.lstat(path)).st_mode):
+        tally.file("", status)
+    else:
+        with opened(path, HANDLE | os.O_DIRECTORY) as top:
+            tally.count(os.fstat(top))
+            tally.run(top)
     return Usage(tally.bytes, len(tally.inodes))

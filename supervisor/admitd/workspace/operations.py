@@ -21,6 +21,7 @@ class Lane(Struct, frozen=True):
 QUICK = Lane("quick", width=8, timeout=10, background=False)
 CHECKOUT = Lane("checkout", width=4, timeout=600, background=False)
 SCAN = Lane("scan", width=4, timeout=120, background=True)
+PROMPT_SCAN = Lane("prompt scan", width=8, timeout=120, background=False)
 CLEANUP = Lane("cleanup", width=4, timeout=600, background=True)
 
 
@@ -72,7 +73,7 @@ class CreateFolder(Operation[Folder], frozen=True):
 
 
 class Measure(Operation[Usage], frozen=True):
-    """Counts the blocks and inodes that a folder holds privately, its own included.
+    """Counts the blocks and inodes that a folder holds privately, its own included. A plain file will do too.
 
     No symlink is followed, not even at `path`. Hard-linked files and other mounts are left out. Blocks shared by
     reflink count as private. Fails with DOUBT if a part cannot be read and with LIMIT past `max_entries`.
@@ -82,6 +83,12 @@ class Measure(Operation[Usage], frozen=True):
     returns = Usage
     path: bytes
     max_entries: int = 1_000_000
+
+
+class MeasurePromptly(Measure, frozen=True):
+    """The same at normal priority, for when a job's start or a filesystem's floor waits for the answer."""
+
+    lane = PROMPT_SCAN
 
 
 class RemoveTree(Operation[Removal], frozen=True):

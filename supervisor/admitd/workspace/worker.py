@@ -25,6 +25,7 @@ _HANDLERS: dict[type, Callable[[Any], Result]] = {
     operations.ListFolder: paths.list_folder,
     operations.CreateFolder: paths.create_folder,
     operations.Measure: measure.measure,
+    operations.MeasurePromptly: measure.measure,
     operations.RemoveTree: remove.remove_tree,
     operations.ResolveCommit: revision.resolve_commit,
     operations.EstimateWorktree: revision.estimate_worktree,
