@@ -11,6 +11,7 @@ from admitd.core.errors import AdmitError
 
 SOCKET, SERVICE, SLICE = NAMES = ("admitd.socket", "admitd.service", "admit.slice")
 MARK = "# Written by `admit setup`, which replaces it. Keep your changes in a drop-in: systemctl --user edit\n"
+_MAX_ADDRESS = 107
 _PASSED_ON = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "PYTHONPATH")
 
 
@@ -26,7 +27,8 @@ def daemon_command() -> list[str]:
     """The admitd that came with this admit, whatever PATH says."""
     for folder in (os.path.dirname(os.path.realpath(sys.argv[0])), sysconfig.get_path("scripts")):
         if os.path.isfile(program := f"{folder}/admitd") and os.access(program, os.X_OK):
-            return [program]
+            link = f"{os.path.dirname(os.path.abspath(sys.argv[0]))}/admitd"  # a package's link outlasts its upgrades
+            return [link if os.path.realpath(link) == os.path.realpath(program) else program]
     return [sys.executable, "-P", "-m", "admitd.daemon.main"]
 
 
@@ -43,12 +45,17 @@ def exec_start(command: list[str]) -> str:
     return " ".join(map(quote, [f":{command[0]}", *command[1:]]))
 
 
-def render(command: list[str], environment: Mapping[str, str]) -> dict[str, str]:
-    """The manager lacks the shell's variables, and its daemon must find the same ledger and config."""
+def render(command: list[str], state: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The manager lacks the shell's variables, and its daemon must find the same ledger and config.
+
+    It listens in the state folder too, as a self-started daemon does: the keepers of that one call there.
+    """
     settings = [f"{name}={environment[name]}" for name in _PASSED_ON if environment.get(name, "").startswith("/")]
     start = "\n".join([f"ExecStart={exec_start(command)}", *(f"Environment={quote(each)}" for each in settings)])
     units = {}
     for name in NAMES:
         lines = (_templates() / name).read_text().splitlines()
         units[name] = MARK + "".join(f"{start if line.startswith('ExecStart=') else line}\n" for line in lines)
+    if (second := f"{state}/socket").isprintable() and len(os.fsencode(second)) <= _MAX_ADDRESS:
+        units[SOCKET] += f"\n[Socket]\nListenStream={second.replace('%', '%%')}\n"
     return units

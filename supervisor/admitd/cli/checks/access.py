@@ -33,11 +33,11 @@ def system_socket() -> str:
     return "usable" if os.access(addresses.SYSTEM_SOCKET, os.W_OK) else "denied"
 
 
-def reach(system: str) -> tuple[Json | None, Finding]:
+def reach(system: str, patience: float) -> tuple[Json | None, Finding]:
     """Beside a system daemon no private one is started: it would compete with it."""
     chosen = os.environ.get("ADMIT_SOCKET")
     try:
-        status = drive(glance(Finder(start=system == "absent").link(), 20))
+        status = drive(glance(Finder(start=system == "absent").link(), 20, patience))
     except AdmitError as error:
         if isinstance(error, NoDaemon) and system == "denied":
             return None, Finding("daemon", Level.NOTE, "none of yours runs; your first job would start a private one")

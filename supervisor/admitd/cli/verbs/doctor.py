@@ -6,6 +6,7 @@ from admitd.cli import calls, daemons
 from admitd.cli.checks import access, host, state
 from admitd.cli.checks.finding import Finding, Level
 from admitd.cli.display import layout
+from admitd.cli.glance import PATIENCE
 from admitd.cli.parse import Arguments
 from admitd.core.text import printable
 from admitd.host import cgroups
@@ -24,14 +25,15 @@ def main(arguments: Arguments) -> int:
 
 def examine() -> list[Finding]:
     socket = access.system_socket()
-    status, reached = access.reach(socket)
+    chosen = os.environ.get("ADMIT_SOCKET")
+    system = chosen == addresses.SYSTEM_SOCKET if chosen else socket in ("usable", "down")
+    config_file = addresses.SYSTEM_CONFIG if system else addresses.user_config()
+    ledger = f"{addresses.SYSTEM_STATE if system else addresses.user_state()}/ledger.db"
+    # A socket unit takes the call even if its service can never start.
+    hopeless = system and state.config(config_file, system=system)[1].level is Level.FAULT
+    status, reached = access.reach(socket, PATIENCE / 10 if hopeless else PATIENCE)
     if status:
         system, config_file, ledger = status["system"], status["config"], status["ledger"]["path"]
-    else:
-        chosen = os.environ.get("ADMIT_SOCKET")
-        system = chosen == addresses.SYSTEM_SOCKET if chosen else socket in ("usable", "down")
-        config_file = addresses.SYSTEM_CONFIG if system else addresses.user_config()
-        ledger = f"{addresses.SYSTEM_STATE if system else addresses.user_state()}/ledger.db"
     config, validity = state.config(config_file, system=system)
     findings = [reached, *access.membership(socket, status), validity, state.ledger(ledger, status, system=system)]
     if status or not system:

@@ -49,13 +49,14 @@ def _install(folder: Path) -> None:
     if not detect.has_pystemd():
         raise AdmitError(f"socket activation needs pystemd, which is not installed. Fix: {detect.INSTALL_PYSTEMD}")
     config.load(addresses.user_config())  # or a daemon that works would give way to one that cannot start
-    rendered = units.render(units.daemon_command(), os.environ)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in rendered.items():
-        files.replace(str(folder / name), text.encode())
-    _systemctl("daemon-reload")
-    _systemctl("enable", units.SOCKET, units.SERVICE)
-    with _no_self_start(state := addresses.user_state()):
+    state = addresses.user_state()
+    rendered = units.render(units.daemon_command(), state, os.environ)
+    with _no_self_start(state):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in rendered.items():
+            files.replace(str(folder / name), text.encode())
+        _systemctl("daemon-reload")
+        _systemctl("enable", units.SOCKET, units.SERVICE)
         _end_daemon(state)
         _systemctl("restart", units.SOCKET)  # a daemon that listened at the same path has removed it
         _systemctl("start", units.SERVICE)

@@ -44,7 +44,7 @@ class _Screen:
     def __init__(self, console: Console, status: Json) -> None:
         self._console, self._status, self._away = console, status, ""
         self._history: deque[tuple[int, int]] = deque(maxlen=1000)
-        self._live = Live(console=console, screen=True, auto_refresh=False)
+        self._live = Live(console=console, screen=True, auto_refresh=False, redirect_stdout=False)
 
     def show(self, signals: int) -> int:
         """Until q, which gives 0, or a signal, which gives its number. The terminal is then as it was."""

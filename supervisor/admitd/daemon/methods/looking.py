@@ -124,24 +124,25 @@ async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
     job = engine.records.get(parameters.id, call.peer)
     while True:
         over = job.state in FINAL or job.state is State.ATTENTION_REQUIRED
-        start, data = _read(daemon, job, parameters.offset)
+        start, data, written = _read(daemon, job, parameters.offset)
         if data or start > parameters.offset or over or not parameters.follow:
             dropped = max(start - parameters.offset, 0)
-            return Output(data, start + len(data), dropped, end=not data and not dropped)
+            return Output(data, start + len(data), dropped, end=not data and not dropped, written=written)
         if job.state in BOUND:
             await engine.until(call, lambda: job.state not in BOUND, [job.id], LOG_POLL)
         else:
             await engine.until(call, lambda: job.state in BOUND | FINAL, [job.id])
 
 
-def _read(daemon: Daemon, job: Job, offset: int) -> tuple[int, bytes]:
+def _read(daemon: Daemon, job: Job, offset: int) -> tuple[int, bytes, int]:
+    """Where the piece starts, the piece, and how much the job has written in all."""
     try:
         with daemon.spool.opened_output(job) as fd:
-            return output.read(fd, offset, LOG_PIECE)
+            return *output.read(fd, offset, LOG_PIECE), output.extent(fd)[0]
     except FileNotFoundError:
         if not job.detached:
             raise WrongState(f"execution {job.id} was not detached, so its output went to its caller", job.id) from None
         if job.has_run:
             where = f"; the journal may have it: journalctl ADMIT_ID={job.id}" if job.unit else ""
             raise WrongState(f"the log of execution {job.id} has expired ([history] logs){where}", job.id) from None
-        return offset, b""
+        return offset, b"", 0
