@@ -51,7 +51,9 @@ class Admission:
             return Decision([0] * len(jobs), 0, blockers)
         if job.parent is None:
             blockers += self._host_blockers(jobs, now)
-        sizes = [self._size(member) for member in jobs]
+        spare = books.policy.pool - sum(member.fixed or 0 for member in jobs)
+        most = spare // max(sum(member.elastic for member in jobs), 1)  # or a group's guesses could never fit
+        sizes = [member.fixed or min(self._guess(member), most) for member in jobs]
         borrowed = min(loans.lendable(books, job), sum(sizes))
         alone = self._alone(job)
         if alone and job.elastic and len(jobs) == 1 and books.memory.fresh:
@@ -63,7 +65,7 @@ class Admission:
         if needed := sum(sizes) - borrowed:
             blockers += books.memory.blockers(needed)
         if any(member.elastic for member in jobs) and not alone:
-            blockers += books.memory.guess_blockers(sum(sizes), guess=not job.known)
+            blockers += books.memory.guess_blockers(sum(sizes), job.expected)
         return Decision(sizes, borrowed, blockers)
 
     def explain(self, jobs: list[Job], now: float) -> Decision:
@@ -128,7 +130,7 @@ class Admission:
         since = first.queued if first.parent is not None else self.books.queue.first_since
         if now - since < self.books.policy.passing:
             return None
-        passers = [job for job in self.books.running.values() if (job.granted or 0) >= since]
+        passers = [job for job in self.books.running.values() if (job.granted or 0) > since]
         held = dict.fromkeys(MEMORY_KINDS, sum(job.claim for job in passers)) | {
             "slots": len(passers),
             "disk": sum(claim.size for job in passers for claim in job.disks),
@@ -151,13 +153,16 @@ class Admission:
             found.append(Blocker("paused", message, "they get their room"))
         return found
 
-    def _size(self, job: Job) -> int:
+    def _guess(self, job: Job) -> int:
         """An elastic job is sized anew at each look, so it learns from siblings that finish while it waits."""
-        if job.fixed is not None:
-            return job.fixed
         keys = self.books.keys.get(job.id) or keys_of(job)
-        size, job.known = self.books.sizes.estimate(keys, job.least, self.books.policy)
-        return min(size, self.books.policy.pool // max(len(job.group), 1))
+        memory = self.books.memory
+        size, job.known, typical = self.books.sizes.estimate(keys, job.least, self.books.policy)
+        job.guess = size
+        job.expected = self.books.sizes.expectation(job, keys, self.books.policy)
+        if typical < size and (size > memory.room or memory.guess_blockers(size, job.expected)):
+            size = typical  # room is short, and one large relative says little about this job
+        return size
 
     def _alone(self, job: Job) -> bool:
         """Nothing runs that this request could usefully wait for."""

@@ -14,7 +14,7 @@ from admitd.core.quantities import GIB, MIB, format_size
 from admitd.core.sizing import SMALLEST
 
 BURST = 3 * GIB  # what one job can allocate in a second
-TRIM_GUESS_AFTER = 0.3  # a guess says little, so it soon gives way to what is seen
+TRIM_GUESS_AFTER = 0.3  # a guess says little, so it soon gives way to what is seen if others want the room
 SETTLE_GUESS_AFTER = 10.0
 SETTLE_KNOWN_AFTER = 60.0  # a learned size stands for a peak that may be still to come
 STALL = 60.0
@@ -47,11 +47,13 @@ class Guard:
             job = books.running.get(id)
             if job is None or job.state is State.RESERVED:
                 continue
-            usage, before = samples[id], (job.credit, job.settled)
+            usage, before = samples[id], (job.credit, job.settled, job.expected)
             if judge_cpu:
                 job.busy, job.cpu = abs(usage.cpu - job.cpu) > elapsed / 50, usage.cpu
             self._note(job, usage.memory or 0, now)
-            if before != (job.credit, job.settled):
+            if job.elastic and not job.settled:
+                job.expected = books.sizes.expectation(job, books.keys[id], books.policy)
+            if before != (job.credit, job.settled, job.expected):
                 books.recount(job)
             if job.verdict or job.gone:
                 continue
@@ -85,15 +87,23 @@ class Guard:
 
     def _follow(self, jobs: list[Job], now: float) -> None:
         books, memory = self.books, self.books.memory
+        wanted = bool(books.queue or books.paused)
         for job in jobs:
-            if job.settled or (not job.known and now - job.grew >= TRIM_GUESS_AFTER):
+            if job.settled or (wanted and not job.known and now - job.grew >= TRIM_GUESS_AFTER):
                 least = max(ahead(max(job.plateau, job.credit)), sum(job.loans.values()))
                 if least < job.reserved - MIB and (job.settled or not job.least):
                     self._reserve(job, least)
         leader = max(memory.moving, key=lambda id: (books.running[id].credit, -id), default=None)
-        for job in sorted(jobs, key=lambda job: job.id != leader):
+        # Room that is spread over a whole family lets none of them finish, so it is kept for those that are ahead.
+        kept: dict[object, int] = {}
+        largest: dict[object, int] = {}
+        for job in sorted(jobs, key=lambda job: (job.id != leader, -job.credit)):
+            family = books.keys[job.id].family[-1:] or job.id
             if job.credit + SMALLEST // 4 > job.reserved:
-                self._grow(job, leads=job.id == leader)
+                self._grow(job, kept.get(family, 0), leads=job.id == leader)
+            need = job.expected * 4 // 5 or largest.setdefault(family, job.credit)
+            if job.id != leader and job.peak > job.guess and now - job.grew < TRIM_GUESS_AFTER:
+                kept[family] = kept.get(family, 0) + max(need - job.claim, 0)
             if job.credit <= job.reserved:
                 self._resume(job, f"with {format_size(job.reserved)} reserved", now)
             elif job.id == leader and not self._better_wait(job):
@@ -107,7 +117,7 @@ class Guard:
                 detail = f"uses {format_size(job.credit)} of {format_size(job.reserved)} reserved, with no room to grow"
                 books.record(job, Happening.PAUSED, detail, now)
 
-    def _grow(self, job: Job, *, leads: bool) -> None:
+    def _grow(self, job: Job, kept: int, *, leads: bool) -> None:
         memory = self.books.memory
         want = ahead(job.credit) - job.reserved
         borrowed = min(loans.lendable(self.books, job), want)
@@ -115,7 +125,11 @@ class Guard:
             loans.borrow(self.books, job, borrowed)
             self._reserve(job, job.reserved + borrowed)
         # Use past the reservation is already part of the job's claim, so only what lies beyond it takes room.
-        room = memory.room if leads or job.id not in memory.moving else min(memory.room, memory.share_room(guess=True))
+        room = (
+            memory.room
+            if leads or job.id not in memory.moving
+            else min(memory.room, memory.share_room(job.expected) - kept)
+        )
         target = min(ahead(job.credit), job.claim + room)
         # A paused job gets a whole step or nothing, or it would be paused again at the next sample.
         if target > job.reserved and (job.paused is None or target == ahead(job.credit)):

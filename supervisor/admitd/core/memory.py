@@ -5,9 +5,10 @@ from admitd.core.policy import Policy
 from admitd.core.quantities import format_size
 
 # Pausing frees nothing, so a pool full of guesses can be cleared only by killing. All unsettled elastic jobs but the
-# largest therefore stay within a share of their room: a small one while any is a guess, a large one otherwise.
+# largest therefore stay within a share of their room: the small one while nothing tells how large one of them may get,
+# and otherwise what the largest expectation leaves, up to the large one.
 GUESS_SHARE = 0.40
-KNOWN_SHARE = 0.75
+KNOWN_SHARE = 0.80
 
 
 class MemoryBudget:
@@ -24,7 +25,7 @@ class MemoryBudget:
         self.elastic_credit = 0
         self.moving: dict[int, int] = {}  # claims of the elastic jobs that have not settled
         self.moving_total = 0
-        self.guesses: set[int] = set()
+        self.expected: dict[int, int] = {}  # of the same jobs
         self.by_tenant: dict[tuple[int, str | None], int] = {}
         self.by_owner: dict[int, int] = {}
         self._counted: dict[int, tuple[int, int]] = {}
@@ -37,14 +38,13 @@ class MemoryBudget:
         if job.elastic and not job.settled and not steady:
             self.moving[job.id] = job.claim
             self.moving_total += job.claim
-            if not job.known or job.peak > job.guess:
-                self.guesses.add(job.id)
+            self.expected[job.id] = job.expected or self.policy.pool
 
     def forget(self, job: Job) -> None:
         if counted := self._counted.pop(job.id, None):
             self._add(job, *counted, -1)
             self.moving_total -= self.moving.pop(job.id, 0)
-            self.guesses.discard(job.id)
+            self.expected.pop(job.id, None)
 
     def _add(self, job: Job, reserved: int, credit: int, sign: int) -> None:
         claim = sign * max(reserved, credit)
@@ -87,11 +87,12 @@ class MemoryBudget:
         """The kernel's limit for all elastic jobs together."""
         return max(self.policy.pool - self.fixed, self.elastic_credit) + self.policy.backstop_margin
 
-    def share_room(self, *, guess: bool) -> int:
-        """How much more the unsettled jobs other than the largest may claim."""
-        share = GUESS_SHARE if guess or self.guesses else KNOWN_SHARE
+    def share_room(self, expected: int) -> int:
+        """How much more the unsettled jobs other than the largest may claim, for one of which this is `expected`."""
+        whole = self.moving_total + self.room
+        left = whole - max(expected or whole, max(self.expected.values(), default=0))
         others = self.moving_total - max(self.moving.values(), default=0)
-        return int(share * (self.moving_total + self.room)) - others
+        return int(min(max(left, GUESS_SHARE * whole), KNOWN_SHARE * whole)) - others
 
     def blockers(self, size: int) -> list[Blocker]:
         found = []
@@ -112,11 +113,11 @@ class MemoryBudget:
             found.append(Blocker("memory", message, remedy, size, self.host_room))
         return found
 
-    def guess_blockers(self, size: int, *, guess: bool) -> list[Blocker]:
+    def guess_blockers(self, size: int, expected: int) -> list[Blocker]:
         if not self.moving:
             return []
         needed = min(size, max(self.moving.values()))  # a larger newcomer takes the place of the largest
-        room = self.share_room(guess=guess)
+        room = self.share_room(expected)
         if needed <= room:
             return []
         message = (

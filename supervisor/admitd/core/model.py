@@ -160,6 +160,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     least: int = 0  # an elastic job's smallest size, raised by a retry
     guess: int = 0  # an elastic job's size when it was admitted
     known: bool = False  # the guess came from runs of this very job
+    expected: int = 0  # the most that it is likely to need; 0 if there is no telling
     reserved: int = 0
     credit: int = 0
     peak: int = 0

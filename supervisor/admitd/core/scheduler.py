@@ -261,14 +261,15 @@ class Scheduler:
         return expired
 
     def _out_of_time(self, job: Job, limit: str, now: float) -> Verdict:
-        if limit == "max_wait":
-            blockers = self.admission.explain(self.books.group(job), now).blockers
-            return endings.not_admitted(now - job.queued, blockers)
         if limit == "lapse":
             return endings.lapsed(self.books.policy.lapse)
+        blockers = self.admission.explain(self.books.group(job), now).blockers if job.state is State.WAITING else []
+        if limit == "max_wait":
+            return endings.not_admitted(now - job.queued, blockers)
         seconds = job.request.timeout if limit == "timeout" else job.request.deadline
         doing = "stopped" if job.state in BOUND else "not admitted"
-        return Verdict(Outcome.DEADLINE_EXCEEDED, f"{doing} at its --{limit} of {format_time(seconds or 0)}")
+        why = f": {endings.reasons(blockers)}" if blockers else ""
+        return Verdict(Outcome.DEADLINE_EXCEEDED, f"{doing} at its --{limit} of {format_time(seconds or 0)}{why}")
 
     def _arm(self, job: Job) -> None:
         due = None if job.state in FINAL else min(timers.limits(job, self.books.policy), default=None)

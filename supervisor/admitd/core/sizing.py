@@ -24,6 +24,7 @@ class Keys(NamedTuple):
 class Estimate(NamedTuple):
     size: int
     known: bool
+    typical: int  # where only relatives are known, and they differ: what most of them needed
 
 
 @lru_cache(maxsize=1024)
@@ -69,19 +70,35 @@ def best_peak(sampled: int, max_rss: int) -> int:
 class Sizes:
     def __init__(self) -> None:
         self.peaks: dict[int, tuple[int, ...]] = {}  # least recently learned first
+        self._ceilings: dict[int, int] = {}  # the largest recent peak of each family; older ones fade
 
     def estimate(self, keys: Keys, least: int, policy: Policy) -> Estimate:
         for key in keys.exact + keys.family:
             if peaks := self.peaks.get(key):
                 size, known = with_margin(max(peaks)), key in keys.exact
+                typical = size if known else with_margin(sorted(peaks)[len(peaks) // 2])
                 break
         else:
-            size, known = policy.default, False
-        return Estimate(min(max(size, least), policy.pool), known)
+            size, known, typical = policy.default, False, policy.default
+        return Estimate(min(max(size, least), policy.pool), known, min(max(typical, least), policy.pool))
+
+    def expectation(self, job: Job, keys: Keys, policy: Policy) -> int:
+        """The most that a job is likely to need, or 0. Small relatives are no evidence: most programs have those."""
+        if job.known and job.peak <= job.guess:
+            return job.guess
+        ceiling = next((self._ceilings[key] for key in keys.family if key in self._ceilings), 0)
+        expected = ceiling + ceiling // 4
+        return expected if ceiling >= policy.pool // 10 and job.peak <= expected else 0
 
     def learn(self, keys: Keys, peak: int, *, complete: bool) -> list[Learned]:
         """A run that was cut short shows only a lower bound, so it can raise a size but not set or lower one."""
         learned = []
+        for key in keys.family:
+            before = self._ceilings.pop(key, 0)
+            if ceiling := max(before - before // 50, peak if complete or before else 0):
+                self._ceilings[key] = ceiling
+        while len(self._ceilings) > MAX_KEYS:
+            del self._ceilings[next(iter(self._ceilings))]
         for key in keys.exact + keys.family:
             if complete or peak > max(self.peaks.get(key, (peak,))):
                 self.peaks[key] = (*self.peaks.pop(key, ()), peak)[-PEAKS_KEPT:]

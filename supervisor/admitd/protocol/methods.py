@@ -67,6 +67,10 @@ class Clear(ById, kw_only=True):
     exit_code: ExitCode | None = None
     signal: Signal | None = None
 
+    def __post_init__(self) -> None:
+        if self.exit_code is not None and self.signal is not None:
+            raise ValueError("field `signal` excludes exit_code: a process ends in one way")
+
 
 class Finish(Clear, kw_only=True):
     attempt: int

@@ -1,0 +1,110 @@
+"""Real processes under the guard."""
+
+import signal
+
+import psutil
+
+from tests.harness import MIB, eventually, hog, is_alive, python
+
+# Grows to the size that its file names, a mebibyte at a time, and ends when the file is gone.
+OBEDIENT = """
+import sys, time
+held = []
+while True:
+    try:
+        wanted = int(open(sys.argv[1]).read() or 0)
+    except FileNotFoundError:
+        break
+    if len(held) < wanted:
+        held.append(b"x" * (1 << 20))
+    time.sleep(0.002)
+"""
+
+
+def grower(site, name, mebibytes, *options):
+    (site.work / name).write_text(str(mebibytes))
+    client = site.spawn("run", *options, "--", *python(OBEDIENT), name)
+    id = eventually(
+        lambda: [
+            each["id"] for each in site.call("List")["executions"] if each["command"][-1] == name and each["holders"]
+        ]
+    )[0]
+    return client, id
+
+
+def one_paused(site):
+    """A fixed job holds most of the pool, and two elastic ones want more than the rest."""
+    site.start(memory={"pool": "600M", "default": "20M"})
+    fixed, _ = grower(site, "fixed", 0, "-m", "400M")
+    largest, first = grower(site, "largest", 100)
+    eventually(lambda: site.show(first)["memory_credit"] > 100 * MIB)
+    second, id = grower(site, "second", 150)
+    eventually(lambda: site.show(id)["paused"])
+    return fixed, largest, second, id
+
+
+def is_held(site, id):
+    execution = site.show(id)
+    if execution["cgroup"]:
+        with open(f"/sys/fs/cgroup{execution['cgroup']}/cgroup.freeze") as file:
+            return file.read().strip() == "1"
+    return psutil.Process(execution["holders"][-1]).status() == psutil.STATUS_STOPPED
+
+
+def test_a_job_grows_past_its_guess_and_the_next_run_reserves_what_it_needed(site):
+    site.start(memory={"default": "20M"})
+    site.admit("run", "--name", "build", "--", *hog(120, 0.5))
+    first = site.show(1)
+    assert (first["outcome"], first["elastic"]) == ("succeeded", True)
+    assert 120 * MIB < first["memory_peak"] < 140 * MIB
+    site.kill(signal.SIGTERM)
+    site.start().admit("run", "--name", "build", "--", "true")
+    assert site.show(2)["memory_reserved"] == first["memory_peak"] + first["memory_peak"] // 10 + 16 * MIB
+
+
+def test_refused_growth_pauses_a_job_until_room_returns(site):
+    fixed, largest, second, id = one_paused(site)
+    eventually(lambda: is_held(site, id))
+    assert "paused" in [blocker["kind"] for blocker in site.call("Plan", memory=MIB)["blockers"]]
+    (site.work / "fixed").unlink()
+    eventually(lambda: site.show(id)["memory_credit"] > 150 * MIB)
+    for name in ("largest", "second"):
+        (site.work / name).unlink()
+    assert [each.wait() for each in (fixed, largest, second)] == [0, 0, 0]
+
+
+def test_a_paused_job_answers_ctrl_c(site):
+    _, _, second, id = one_paused(site)
+    eventually(lambda: is_held(site, id))
+    second.send_signal(signal.SIGINT)
+    assert second.wait() == -signal.SIGINT
+    assert site.show(id)["state"] == "RELEASED"
+
+
+def test_a_daemon_that_is_killed_leaves_no_job_paused_once_it_is_back(site):
+    _, _, _, id = one_paused(site)
+    eventually(lambda: is_held(site, id))
+    site.kill()
+    site.start(memory={"pool": "2G"})
+    eventually(lambda: site.show(id)["memory_credit"] > 150 * MIB)
+    assert not site.show(id)["paused"]
+    assert not is_held(site, id)
+
+
+def test_past_the_line_the_elastic_job_is_evicted_and_the_fixed_one_lives(site):
+    site.start(memory={"pool": "400M", "default": "20M"})
+    fixed = site.submit("-m", "300M", "--", "sleep", "600")
+    site.reaches(fixed, "ALLOCATED")
+    result = site.admit("run", "--", *hog(300), status=137)
+    assert "evicted" in result.stderr
+    assert "--retry" in result.stderr
+    assert site.show(2)["outcome"] == "evicted"
+    assert is_alive(site.show(fixed)["holders"][-1])
+
+
+def test_retry_runs_a_job_again_with_twice_the_room(daemon):
+    for verb in ("run", "submit"):
+        id = len(daemon.call("List", all=True)["executions"]) + 1
+        daemon.admit(verb, "-m", "50M", "--retry", "3", "--", *hog(120, 0.5))
+        execution = daemon.reaches(id, "RELEASED")
+        assert (execution["outcome"], execution["attempt"], execution["memory_reserved"]) == ("succeeded", 3, 200 * MIB)
