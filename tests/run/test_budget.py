@@ -1,6 +1,11 @@
 """The pool is never promised twice, and a job is credited with what its whole tree holds."""
 
+import os
 import select
+import subprocess
+import tempfile
+
+import pytest
 
 from tests.harness import MIB, TIMEOUT, Wire, eventually, hog, python
 from tests.run.support import line, live, newest, one_in
@@ -68,9 +73,20 @@ def test_pages_that_forks_share_count_once(shared):
     assert shared.show(id)["memory_peak"] < 90 * MIB
 
 
-def test_a_streamed_file_is_no_credit_and_teaches_no_size(shared):
-    with open(shared.work / "large", "wb") as file:
-        file.truncate(200 * MIB)
+@pytest.fixture
+def large_file():
+    for folder in ("/var/tmp", "/srv"):
+        kind = subprocess.run(["stat", "-fc", "%T", folder], capture_output=True, text=True, timeout=TIMEOUT).stdout
+        if kind != "tmpfs\n" and os.access(folder, os.W_OK):
+            with tempfile.NamedTemporaryFile(dir=folder) as file:
+                file.truncate(200 * MIB)
+                yield file.name
+            return
+    pytest.skip("there is no folder on a disk, and a file in tmpfs is memory")
+
+
+def test_a_streamed_file_is_no_credit_and_teaches_no_size(shared, large_file):
+    (shared.work / "large").symlink_to(large_file)
     code = """
 import mmap, time
 with open("large", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:

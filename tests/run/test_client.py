@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -154,6 +155,15 @@ def test_a_leftover_that_holds_the_pipe_does_not_hold_the_call(run):
 
 def test_the_callers_memory_is_not_the_commands_peak(run):
     assert run(["true"]).execution.memory_peak < 20 * MIB
+
+
+def test_a_default_socket_timeout_does_no_harm(shared):
+    socket.setdefaulttimeout(0.001)
+    try:
+        with admitd.Client(shared.socket) as client:
+            assert [client.run(["true"], env=env).returncode for env in (None, {}) * 3] == [0] * 6
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_threads_share_a_client(shared, client):

@@ -90,6 +90,11 @@ def test_extra_and_closed_descriptors(shared, closed):
     assert found.endswith(b"5, 7]")
 
 
+def test_a_descriptor_above_the_limit(shared):
+    (shared.work / "script").write_text('exec 200>&1; ulimit -n 50; exec "$@"')
+    assert same(shared, python("import os; os.write(200, b'high')"), 'exec bash script "$@"') == b"high"
+
+
 def test_process_group_and_session(shared):
     process = shared.spawn("run", *python("import os; print(os.getpgrp(), os.getsid(0))"))
     assert process.communicate(timeout=TIMEOUT) == (f"{process.pid} {process.pid}\n", "")

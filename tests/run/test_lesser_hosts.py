@@ -83,9 +83,7 @@ def test_garbled_pressure_is_absent(text):
 
 
 def test_without_a_manager_or_psi_it_works_and_claims_no_kernel_limit(site):
-    hide = (
-        "for each in /proc/pressure /run/systemd/system; do [ ! -d $each ] || mount -t tmpfs none $each || exit; done"
-    )
+    hide = "for each in /proc/pressure /run/systemd; do [ ! -d $each ] || mount -t tmpfs none $each || exit; done"
     mapping = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
     prefix = ["unshare", "--mount", *mapping, "sh", "-c", f'{hide}; exec "$@"', "sh"]
     if subprocess.run([*prefix, "true"], capture_output=True, timeout=TIMEOUT).returncode:

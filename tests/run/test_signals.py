@@ -30,6 +30,17 @@ def test_each_signal_arrives_once(shared, send):
         assert line(process.stdout) == str(signal.SIGRTMAX.value)
 
 
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_none_of_a_burst_is_lost(shared, send):
+    process = shared.spawn("run", *REPORTER)
+    line(process.stdout)
+    for _ in range(1000):
+        send(process.pid, signal.SIGRTMIN)
+    assert {line(process.stdout) for _ in range(1000)} == {str(signal.SIGRTMIN.value)}
+    os.kill(process.pid, signal.SIGRTMAX)
+    assert line(process.stdout) == str(signal.SIGRTMAX.value)
+
+
 def test_a_command_that_left_the_group_still_gets_its_signals(shared):
     process = shared.spawn("run", "setsid", *REPORTER)
     line(process.stdout)

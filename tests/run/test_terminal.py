@@ -157,10 +157,12 @@ def test_killing_a_stopped_job(shared, running):
     assert newest(shared)["signal"] == signal.SIGTERM
 
 
-def test_a_closed_terminal_ends_the_job(shared, running):
-    running.hang_up()
+def test_a_closed_terminal_ends_the_job(shared, terminal):
+    terminal.type("admit run sh -c 'echo a$0; exec sleep 600' sleep\n")
+    terminal.expect("asleep")
+    terminal.hang_up()
     eventually(lambda: not live(shared))
-    assert newest(shared)["outcome"] == "failed"
+    assert newest(shared)["signal"] == signal.SIGHUP
 
 
 def test_an_interactive_shell_as_the_job(terminal):

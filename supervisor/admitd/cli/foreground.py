@@ -166,7 +166,9 @@ class Foreground(Run):
         """Whoever is at the other end of a pipe must see it close when the command closes it."""
         null = os.open(os.devnull, os.O_RDWR)
         for fd in self._inherited:
-            if fd != 2:
+            if fd > 2:
+                os.close(fd)
+            elif fd < 2:
                 os.dup2(null, fd, inheritable=False)
         os.close(null)
 

@@ -217,7 +217,8 @@ class Session:
             inherit = request.inheritance(_command([], None, env).environment)
             return (yield from self._one("Resume", id=id, inherit=inherit, token=request.token()))
         recorded = yield from self.show(id)
-        cwd = from_wire(recorded.cwd) if recorded.cwd and not recorded.workspace else None
+        in_worktree = recorded.workspace != recorded.scratch
+        cwd = from_wire(recorded.cwd) if recorded.cwd and not in_worktree else None
         return (yield from self.run([*map(from_wire, recorded.command)], cwd=cwd, env=env, resume=id, **streams))
 
     def step(

@@ -8,8 +8,9 @@ import shlex
 import signal
 import socket
 import threading
+from array import array
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 
 from admitd import keeper
@@ -44,7 +45,7 @@ class GatedChild:
     keeper: int | None = None
 
     def __init__(self, command: Command, stdio: Sequence[int]) -> None:
-        self._gate, theirs = socket.socketpair()
+        self._gate, theirs = control_pair(socket.SOCK_STREAM)
         try:
             fds = {**dict(enumerate(stdio)), _GATE: theirs.fileno()}
             self.pid = _spawn(self._argv(command), dict(command.environment), fds)
@@ -78,7 +79,7 @@ class GatedChild:
         if command.folder:
             script += f"cd -P -- {shlex.quote(os.fsdecode(command.folder))} || exit 125; "
         if _is_shell_line(command):
-            return [SHELL, b"-c", os.fsencode(f"{script}exec {_GATE}<&-\n") + command.argv[2], b"sh"]
+            return [SHELL, b"-c", os.fsencode(f"{script}exec {_GATE}<&-\n") + command.argv[2], SHELL]
         for name in ("PWD", "OLDPWD"):
             value = command.environment.get(name.encode())
             script += f"unset {name}; " if value is None else f"{name}={shlex.quote(os.fsdecode(value))}; "
@@ -133,7 +134,7 @@ class KeeperServer:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._server: tuple[int, socket.socket] | None = None
+        self._server: tuple[int, socket.SocketType] | None = None
 
     def spawn(self, command: Command, stdio: Sequence[int]) -> Op[KeptChild]:
         control, theirs = control_pair()
@@ -159,7 +160,7 @@ class KeeperServer:
             self._lock = threading.Lock()  # another thread may have held it at the fork
         if self._server:
             (pid, requests), self._server = self._server, None
-            with requests, suppress(ChildProcessError):
+            with closing(requests), suppress(ChildProcessError):
                 if own:
                     requests.shutdown(socket.SHUT_RDWR)
                     os.waitpid(pid, 0)
@@ -168,17 +169,18 @@ class KeeperServer:
         with self._lock:
             for _ in range(2):
                 try:
-                    socket.send_fds(self._requests(), [b"k"], fds)
+                    rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", fds)
+                    self._requests().sendmsg([b"k"], [rights], socket.MSG_NOSIGNAL)
                 except ConnectionError:
                     self.close()
                 else:
                     return
         raise LaunchFailed("the process that forks keepers does not start")
 
-    def _requests(self) -> socket.socket:
+    def _requests(self) -> socket.SocketType:
         if self._server is None:
-            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs, open(os.devnull, "wb") as null:
+            ours, theirs = control_pair()
+            with closing(theirs), open(os.devnull, "wb") as null:
                 fds = {0: theirs.fileno(), 1: null.fileno(), 2: null.fileno()}
                 self._server = _spawn(keeper.command("server"), {}, fds), ours
         return self._server[1]

@@ -22,8 +22,12 @@ if TYPE_CHECKING:
 _GO, _LEAVE = 255, 254
 
 
-def control_pair() -> tuple[_socket.socket, _socket.socket]:
-    return _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+def control_pair(kind: int = _socket.SOCK_SEQPACKET) -> tuple[_socket.socket, _socket.socket]:
+    """Both ends block, whatever default timeout the program has set."""
+    pair = _socket.socketpair(_socket.AF_UNIX, kind)
+    for end in pair:
+        end.setblocking(True)
+    return pair
 
 
 def keep(control: _socket.socket, family: Family) -> None:
@@ -98,7 +102,7 @@ class KeptChild:
 
     def signal(self, number: int) -> None:
         try:
-            self._control.send(bytes([number]), _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
+            self._control.send(bytes([number]), _socket.MSG_NOSIGNAL)
         except OSError:
             pass
 

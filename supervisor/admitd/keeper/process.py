@@ -67,10 +67,6 @@ def undo_python() -> None:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 
 
-def open_descriptors() -> list[int]:
-    return [fd for fd in map(int, os.listdir("/proc/self/fd")) if os.path.lexists(f"/proc/self/fd/{fd}")]
-
-
 def inheritable_descriptors() -> list[int]:
     return [fd for fd in map(int, os.listdir("/proc/self/fd")) if is_inheritable(fd)]
 
