@@ -93,8 +93,8 @@ def test_the_root_daemon_removes_only_its_own_and_only_with_the_callers_rights(h
 
 
 def test_a_failed_unit_that_was_left_over_is_reset_and_a_strangers_is_not(host):
-    unit = ask(host, "ann", "submit -- true")["id"]
-    unit = json.loads(host.run(f"admit wait {unit}; admit show {unit} --json").stdout)["unit"]
+    host.run("admit wait $(admit submit -- true)")
+    unit = ask(host, "root", "show 1")["unit"]
     ours = unit.replace("admit-1-", "admit-77-")
     for name in ours, "admit-78-other.service":
         host.run(f"systemd-run --wait --unit {name} false", check=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.disk.folders import blockers, gc, kept, listed, make_repository, settled, sh, then_wait
+from tests.disk.folders import GIT, blockers, gc, kept, listed, make_repository, settled, sh, then_wait
 from tests.harness import MIB, Site, eventually, python
 
 FLOOR, INODE_FLOOR = 8 * MIB, 200
@@ -123,6 +123,18 @@ def the_innocent_job_in_a_shared_folder_lives(site):
     site.admit("run", "--", "sh", "-c", "seq 1800 | xargs touch; fallocate -l 6M more; sleep 1", cwd=site.work / "a")
     site.admit("run", "--", "sleep", "1")
     finish(site, "a", innocent)
+
+
+@case
+def what_others_put_in_workspaces_below_a_jobs_folder_is_not_its_own(site):
+    (repository := site.folder / "repository").mkdir()
+    make_repository(repository)
+    sh(repository, f"head -c 24M /dev/zero > big; git add big; {GIT} commit -qm big")
+    command = then_wait('head -c 9M /dev/zero > "$TMPDIR/data"', site.folder / "gate")
+    innocent = site.submit("-m", "32M", "--scratch", "--disk", "10M", "--", *command)
+    eventually(lambda: site.show(innocent)["disk_credit"] >= 9 * MIB)
+    site.admit("run", "--worktree", "--", "sleep", "1", cwd=repository)
+    finish(site, "gate", innocent)
 
 
 @case

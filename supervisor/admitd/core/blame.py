@@ -59,11 +59,13 @@ class Blame:
         That is the growth which its company cannot explain. But one that has lately added more than `notable` to the
         folder answers for all it may have written, or a neighbour with a long past would shield it for ever.
         """
+        # A process that ends while its tree is read is missed for that once.
+        others = {id: max(count, before.others.get(id, 0)) for id, count in after.others.items()}
         anchor = self._anchor
         if anchor is None or now - anchor.time > WINDOW:
             self._anchor = _Anchor(now, size, before)
         if anchor:
-            explained = sum(max(count - anchor.writes.others.get(id, 0), 0) for id, count in after.others.items())
+            explained = sum(max(count - anchor.writes.others.get(id, 0), 0) for id, count in others.items())
             if min(size - anchor.size - explained, after.own - anchor.writes.own) > notable:
                 return min(size, after.own)
-        return int(max(min(size - sum(after.others.values()) - self._left_behind, after.own), 0))
+        return int(max(min(size - sum(others.values()) - self._left_behind, after.own), 0))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from admitd.core.blame import Blame, Writes
@@ -23,6 +24,7 @@ from admitd.workspace.results import Failure, Presence, Problem
 FASTEST, SLOWEST = 0.02, 1.0
 WRITE_RATE = 8 * GIB  # what a host can write in a second
 BASELINE_WAIT = 1.0  # how long a job's start may be put off to measure its folder
+ENTRY_COST = 20e-6  # what a scan takes for each file, generously
 _TRIES = 4  # paths by which a filesystem is looked for in one tick
 
 
@@ -38,7 +40,6 @@ class _Measured(NamedTuple):
     when: float = 0
     cost: float = 0
     free: Amount | None = None
-    prompt: bool = False
 
 
 class _Holding:
@@ -145,11 +146,12 @@ class DiskWatch:
     def _introduce(self, holding: _Holding, other: Job) -> None:
         """A job with no disk budget is company too, but what a nested one writes is its parent's affair."""
         job = holding.job
-        if other is job or other.state not in BOUND or (not other.disks and other.parent == job.id):
+        if other is job or (not other.disks and other.parent == job.id):
             return
-        places = [place for place in (other.directory, other.scratch) if place]
+        places = [place for place in (other.directory, other.scratch) if place and other.state in BOUND]
+        checkouts = self._workspaces.root if other.preparing and other.commit else None
         for folder, blame in holding.blames.items():
-            if self._reached(job, folder, places):
+            if self._reached(job, folder, places) or (checkouts and _within(checkouts, folder)):
                 blame.join(other.id)
 
     def _writes(self, job: Job, company: Iterable[int]) -> Writes:
@@ -185,7 +187,7 @@ class DiskWatch:
             spare = free.size - budget.floor(device).size
             pause = min(pause, 0.25 if job.processless else FASTEST if at_risk else max(spare / WRITE_RATE, FASTEST))
             urgent = at_risk and not job.processless
-            gap = max(last.cost if last.prompt else 0, FASTEST) if urgent else max(10 * last.cost, 0.5)
+            gap = max(last.cost, FASTEST) if urgent else max(10 * last.cost, 0.5)
             age = self._engine.loop.time() - last.when
             if age >= gap and (free != last.free or age >= max(10 * gap, 2) or job.processless):
                 self._start_measuring(holding, prompt=urgent)
@@ -242,7 +244,9 @@ class DiskWatch:
             budget.credit(claim, _total(own), freed)
             self._judge(holding, growth, before)
         now = engine.loop.time()
-        holding.measured = _Measured(now, now - began, space.free if space else None, holding.prompt)
+        # On a busy host most of a scan's time is spent waiting, which is no reason to scan less often.
+        entries = (amount.inodes + (claim.folders[f] or (0, 0))[1] if amount else inf for f, amount in growth.items())
+        holding.measured = _Measured(now, min(now - began, ENTRY_COST * sum(entries)), space.free if space else None)
         engine.records.save(job, lazy=True)
         engine.settle()
 
@@ -251,6 +255,8 @@ class DiskWatch:
         usage = await self._workspaces.attempt(holding.job.owner, scan(from_wire(folder)))
         if isinstance(usage, Failure) and usage.problem is not Problem.MISSING:
             return None
+        if not isinstance(usage, Failure):
+            self._saw(holding.job, holding.claim)
         held = Amount() if isinstance(usage, Failure) else Amount(usage.bytes, usage.inodes)
         start = holding.claim.folders[folder] = holding.claim.folders.get(folder) or (held.size, held.inodes)
         return held.less(Amount(*start))
@@ -259,23 +265,28 @@ class DiskWatch:
         budget, job, claim, now = self._budget, holding.job, holding.claim, self._engine.now()
         free, notable = budget.spaces[claim.device].free.size, min(claim.size, budget.floor(claim.device).size) // 2
         holding.first_free = free if holding.first_free is None else holding.first_free
-        parts = []
+        parts = {f: holding.blames[f].certain(amount) if amount else Amount() for f, amount in growth.items()}
         for folder, amount in growth.items():
-            blame = holding.blames[folder] if amount else holding.unread
-            part = blame.certain(amount) if amount else Amount()
-            if before and part != amount:
-                size = amount.size if amount else holding.first_free - free
+            if before and parts[folder] != amount:
+                blame = holding.blames[folder] if amount else holding.unread
+                elsewhere = sum(part.size for other, part in parts.items() if other != folder)
+                size = amount.size if amount else holding.first_free - free - elsewhere
                 after = self._writes(job, blame.company if amount else self._engine.books.running)
-                part = Amount(max(part.size, blame.proved(size, before, after, notable, now)), part.inodes)
-            parts.append(part)
-        if job.state is State.ALLOCATED and not job.verdict and (verdict := budget.overrun(claim, _total(parts))):
+                proved = min(blame.proved(size, before, after, notable, now), after.own - elsewhere)
+                parts[folder] = Amount(max(parts[folder].size, proved), parts[folder].inodes)
+        grown = _total(parts.values())
+        if job.state is State.ALLOCATED and not job.verdict and (verdict := budget.overrun(claim, grown)):
             self._engine.stop(job, verdict, at_once=True)
 
     async def _is_gone(self, job: Job, claim: DiskClaim) -> bool:
         question = operations.ProveGone(from_wire(claim.path), claim.device, from_wire(claim.mount))
         proof = await self._workspaces.attempt(job.owner, question)
         presence = Presence.UNKNOWN if isinstance(proof, Failure) else proof.presence
-        if presence is Presence.PRESENT and not claim.seen:
+        if presence is Presence.PRESENT:
+            self._saw(job, claim)
+        return claim.seen and presence is Presence.GONE
+
+    def _saw(self, job: Job, claim: DiskClaim) -> None:
+        if not claim.seen:
             claim.seen = True
             self._engine.records.save(job)  # at once: a daemon that forgot it would hold the space for ever
-        return claim.seen and presence is Presence.GONE
