@@ -22,10 +22,10 @@ def shell(site, *scripts):
     return run(site, "bash", "-euo", "pipefail", "-c", "".join(scripts))
 
 
-def test_quick_start(site):
-    output = shell(site.self_starting(), *blocks("docs/quick-start.md"))
+def test_quick_start(daemon):
+    output = shell(daemon, *blocks("docs/quick-start.md"))
     assert {"HELLO", "status 137", "tested", "one", "two", "three"} <= set(output.splitlines())
-    assert (site.work / "passwd.tar.gz").exists()
+    assert (daemon.work / "passwd.tar.gz").exists()
 
 
 RECIPES = {
