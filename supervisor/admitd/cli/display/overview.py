@@ -9,6 +9,8 @@ from admitd.core.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from admitd.protocol.link import Json
 
 _ROOMY = 120  # columns from which a reason fits beside its request
@@ -83,7 +85,7 @@ def running_table(executions: list[Json], now: float, width: int | None) -> list
     """A heading, and a line for each. A narrow terminal loses the least needed columns first."""
     room = width or _ROOMY
     gauge = 24 if room >= _ROOMY else 8
-    columns = [
+    columns: list[tuple[str, int, Callable[[Json], str]]] = [
         (">ID", 0, lambda each: str(each["id"])),
         ("STATE", 0, words.state),
         ("USER", 100, lambda each: clip(words.user(each["owner"]), 12)),

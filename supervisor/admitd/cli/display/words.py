@@ -82,7 +82,7 @@ def size(execution: Json) -> str:
     """What it holds or asks for. A ~ marks an elastic size."""
     if execution["state"] == "WAITING" or not execution["memory_reserved"]:
         return "~" if execution["elastic"] else format_size(execution["memory_limit"])
-    return "~" * execution["elastic"] + format_size(execution["memory_reserved"])
+    return ("~" if execution["elastic"] else "") + format_size(execution["memory_reserved"])
 
 
 def age(execution: Json, now: float) -> str:
