@@ -1,0 +1,113 @@
+"""Mixed jobs, killed clients and daemon restarts for 15 minutes, and then a search for anything that leaked."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from random import Random
+
+import psutil
+
+from admitd.keeper.process import become_subreaper
+from integration.benchmarks.tools import new_site, rss, table
+from tests.harness import BACKEND, eventually, hog
+
+AT_ONCE = 6
+
+
+def some_job(random, serial):
+    mark = f"echo {serial} >>ran; "
+    return random.choice(
+        [
+            ["run", "--", "sh", "-c", mark + "sleep 0.2"],
+            ["run", "-m", "200M", "--", "sh", "-c", mark + "exit 3"],
+            ["run", "-m", "40M", "--retry", "2", "--", *hog(70, 0.3)],
+            ["run", "--", *hog(random.randint(20, 250), 0.3)],
+            ["run", "--", "sh", "-c", mark + "setsid sleep 600 & trap '' TERM; sleep 600 &"],
+            ["run", "--timeout", "0.3", "--", "sh", "-c", mark + "sleep 600"],
+            ["run", "--scratch", "--disk", "10M", "--", "sh", "-c", mark + 'head -c 1M /dev/zero >"$TMPDIR/x"'],
+            ["run", "-m", "300M", "--", "sh", "-c", mark + "admit run -q -m 100M -- sleep 0.1"],
+            ["run", "--key", f"k{serial}", "--", "sh", "-c", mark + "admit step -q one -- true"],
+            ["submit", "--", "sh", "-c", mark + "echo out; sleep 0.3"],
+            ["submit", "--scratch", "-m", "100M", "--", "sh", "-c", mark + "exit 1"],
+            ["batch", "-q", "lines"],
+            ["status"],
+        ]
+    )
+
+
+def churn(site, seconds, random):
+    counts, clients, end = Counter(), [], time.monotonic() + seconds
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    restart_at = time.monotonic() + 10
+    while time.monotonic() < end:
+        clients = [client for client in clients if client.poll() is None]
+        if len(clients) < AT_ONCE:
+            counts["Clients"] += 1
+            clients.append(site.spawn(*some_job(random, counts["Clients"]), **quiet))
+        if random.random() < 0.04:
+            counts["Clients killed"] += 1
+            random.choice(clients).send_signal(random.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+        if time.monotonic() > restart_at and end - time.monotonic() > seconds / 5:  # the last daemon gets time to leak
+            counts["Daemon restarts"] += 1
+            site.kill(random.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
+            site.start()
+            restart_at = time.monotonic() + random.uniform(2, 20)
+        time.sleep(0.1)
+    for client in clients:
+        client.wait(120)
+    return counts
+
+
+def leaks(site, descriptors):
+    daemon = psutil.Process(site.daemon.pid)
+    own = {daemon, *(child for child in daemon.children() if "admitd.launch.helper" in child.cmdline())}
+    strays = [
+        each for each in psutil.Process().children(recursive=True) if each not in own and each.status() != "zombie"
+    ]
+    units = []
+    if BACKEND == "systemd":
+        command = ["systemctl", "list-units", "--all", "--no-legend", "admit-*.scope", "admit-*.service"]
+        units = subprocess.run(command, capture_output=True, timeout=30, check=True).stdout.splitlines()
+    memory = site.status()["memory"]
+    return {
+        "Descriptors": max(daemon.num_fds() - descriptors, 0),
+        "Units": len(units),
+        "Processes": len(strays),
+        "Folders and files": len([*site.state.glob("workspaces/*/*"), *site.state.glob("jobs/*.env")]),
+        "Reservations": len(site.call("List")["executions"]) + bool(memory["used"] + memory["promised"]),
+        "Commands run twice": sum(count > 1 for count in Counter((site.work / "ran").read_text().split()).values()),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    become_subreaper()  # so that whatever escapes is found below this process
+    with new_site() as site:
+        site.start(workspaces={"rate": 20}).admit("run", "--", "true")
+        (site.work / "lines").write_text("true\nfalse\nsleep 0.1\n" * 3)
+        descriptors = psutil.Process(site.daemon.pid).num_fds()
+        counts = churn(site, options.minutes * 60, Random(options.seed))
+        counts["Executions"] = site.call("Admit", max_wait=120)["execution"]["id"]
+        site.call("Clear", id=counts["Executions"])
+        try:
+            eventually(lambda: time.sleep(1) or not any(leaks(site, descriptors).values()), 30)
+        except AssertionError:
+            print(site.admit("list").stdout, *sorted(os.listdir(site.state / "jobs"))[-5:], sep="\n")
+        found = leaks(site, descriptors)
+        rows = [*counts.items(), *((f"Leaked: {name.lower()}", count) for name, count in found.items())]
+        table(
+            [f"{options.minutes:g} minutes", "Count"],
+            [*rows, ["Daemon RSS at the end", f"{rss(site.daemon.pid):.0f} MiB"]],
+        )
+    sys.exit(any(found.values()))
+
+
+if __name__ == "__main__":
+    main()
