@@ -5,6 +5,8 @@ import select
 
 from tests.harness import TIMEOUT, eventually
 
+AMPLE = TIMEOUT / 15  # seconds in which a command surely starts, for limits that a test must also sit out
+
 
 def live(site):
     return site.call("List")["executions"]

@@ -1,12 +1,13 @@
 """The pool is never promised twice, and a job is credited with what its whole tree holds."""
 
+import mmap
 import os
 import select
-import subprocess
 import tempfile
 
 import pytest
 
+from admitd.host.processes import resident
 from tests.harness import MIB, TIMEOUT, Wire, eventually, hog, python
 from tests.run.support import line, live, newest, one_in
 
@@ -73,15 +74,21 @@ def test_pages_that_forks_share_count_once(shared):
     assert shared.show(id)["memory_peak"] < 90 * MIB
 
 
+def is_memory(file):
+    """The filesystem's type does not tell, because an overlay may lie on tmpfs."""
+    before = resident(os.getpid())[1]
+    with mmap.mmap(file.fileno(), 8 * MIB, prot=mmap.PROT_READ) as mapped:
+        return not any(mapped[::4096]) and resident(os.getpid())[1] - before > 4 * MIB
+
+
 @pytest.fixture
 def large_file():
-    for folder in ("/var/tmp", "/srv"):
-        kind = subprocess.run(["stat", "-fc", "%T", folder], capture_output=True, text=True, timeout=TIMEOUT).stdout
-        if kind != "tmpfs\n" and os.access(folder, os.W_OK):
-            with tempfile.NamedTemporaryFile(dir=folder) as file:
-                file.truncate(200 * MIB)
+    for folder in filter(lambda each: os.access(each, os.W_OK), ("/var/tmp", "/srv")):
+        with tempfile.NamedTemporaryFile(dir=folder) as file:
+            file.truncate(200 * MIB)
+            if not is_memory(file):
                 yield file.name
-            return
+                return
     pytest.skip("there is no folder on a disk, and a file in tmpfs is memory")
 
 

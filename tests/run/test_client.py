@@ -15,7 +15,7 @@ import pytest
 import admitd
 from admitd import errors
 from tests.harness import MIB, TIMEOUT, eventually, hog, is_alive, python
-from tests.run.support import fill_pool, line, live, newest, one_in, pid_in
+from tests.run.support import AMPLE, fill_pool, line, live, newest, one_in, pid_in
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +105,8 @@ def test_check(run):
 
 def test_timeout(run):
     with pytest.raises(subprocess.TimeoutExpired) as raised:
-        run("echo $$; exec sleep 600", shell=True, timeout=0.5, capture_output=True)
-    assert raised.value.timeout == 0.5 and not is_alive(int(raised.value.stdout))
+        run("echo $$; exec sleep 600", shell=True, timeout=AMPLE, capture_output=True)
+    assert raised.value.timeout == AMPLE and not is_alive(int(raised.value.stdout))
 
 
 @pytest.mark.parametrize(

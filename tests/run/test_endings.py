@@ -2,11 +2,12 @@
 
 import json
 import signal
+import time
 
 import pytest
 
 from tests.harness import MIB, TIMEOUT, eventually, hog, is_alive, until_exists
-from tests.run.support import fill_pool, line, live, newest, one_in, pid_in
+from tests.run.support import AMPLE, fill_pool, line, live, newest, one_in, pid_in
 
 
 @pytest.mark.parametrize(
@@ -95,24 +96,25 @@ def test_running_out_of_time(shared, option):
 
 def test_a_timeout_outlasts_a_command_that_ignores_sigterm(shared):
     ignore = {"preexec_fn": lambda: signal.signal(signal.SIGTERM, signal.SIG_IGN)}
-    shared.admit("run", "--timeout", "0.3s", "sleep", "600", status=124, **ignore)
+    shared.admit("run", "--timeout", AMPLE, "sleep", "600", status=124, **ignore)
     assert newest(shared)["signal"] == signal.SIGKILL
 
 
 @pytest.mark.parametrize(
-    ("option", "time", "status"), [("--max-wait", "0", 75), ("--max-wait", "0.2s", 75), ("--deadline", "0.2s", 124)]
+    ("option", "limit", "status"), [("--max-wait", "0", 75), ("--max-wait", "0.2s", 75), ("--deadline", "0.2s", 124)]
 )
-def test_waiting_too_long(shared, option, time, status):
+def test_waiting_too_long(shared, option, limit, status):
     fill_pool(shared)
-    result = shared.admit("run", "-m", "10M", option, time, "touch", "ran", status=status)
-    assert "not admitted" in result.stderr and option in result.stderr
+    result = shared.admit("run", "-m", "10M", option, limit, "touch", "ran", status=status)
+    assert "not admitted" in result.stderr and "pool" in result.stderr
     assert newest(shared)["state"] == "CANCELLED" and not (shared.work / "ran").exists()
 
 
 def test_a_wait_is_explained_and_does_not_count_toward_the_timeout(shared):
     blocker = fill_pool(shared)
-    process = shared.spawn("run", "-m", "10M", "--timeout", "0.9s", "echo", "ran")
+    process = shared.spawn("run", "-m", "10M", "--timeout", AMPLE, "echo", "ran")
     assert "waits, number 1 in the queue" in line(process.stderr)
+    time.sleep(AMPLE)
     shared.call("Clear", id=blocker)
     assert (process.communicate(timeout=TIMEOUT)[0], process.returncode) == ("ran\n", 0)
 

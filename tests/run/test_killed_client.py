@@ -1,11 +1,14 @@
 """A client that is killed, or stopped for long, leaves no budget and no process behind."""
 
+import os
 import signal
+import time
 
 import psutil
+import pytest
 
 from tests.harness import TIMEOUT, eventually, is_alive
-from tests.run.support import fill_pool, line, live, one_in, pid_in
+from tests.run.support import AMPLE, fill_pool, line, live, one_in, pid_in
 
 
 def waiter(site):
@@ -53,18 +56,22 @@ def test_while_its_command_is_held(shared):
     assert process.communicate(timeout=TIMEOUT)[0] == ""
 
 
-def test_while_its_job_runs(shared):
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_while_its_job_runs(shared, send):
     script = """trap "" TERM; ( setsid sh -c 'echo $$ >stray; exec sleep 600' & ); echo $$; exec sleep 600"""
     process = shared.spawn("run", "sh", "-c", script)
     pids = int(line(process.stdout)), pid_in(shared.work / "stray")
     id = one_in(shared, "ALLOCATED")["id"]
-    process.kill()
+    shared.admit("clear", id, status=125)
+    if send is os.killpg:  # that takes the keeper too, so without a cgroup only a sample can have found the stray
+        time.sleep(AMPLE)
+    send(process.pid, signal.SIGKILL)
     assert shared.reaches(id, "RELEASED")["outcome"] == "stopped"
     assert not any(map(is_alive, pids))
 
 
 def test_a_client_whose_turn_lapsed_while_it_was_stopped_asks_again(site):
-    site.start(queue={"lapse": "2s"})
+    site.start(queue={"lapse": AMPLE})
     process, id = granted_while_stopped(site)
     site.reaches(id, "CANCELLED")
     process.send_signal(signal.SIGCONT)
