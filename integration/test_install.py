@@ -9,7 +9,7 @@ def test_first_command_of_the_readme_compiles_from_a_fresh_clone(tmp_path):
     first = blocks("README.md")[0].splitlines()[0]
     script = f"""
         if command -v cc; then exit 1; fi
-        git clone -q /source /clone; cd /clone
+        git clone -q /source "/someone's clone"; cd "/someone's clone"
         {first}
         ./hello
         .venv/bin/admit show 1 --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["outcome"])'
