@@ -83,6 +83,16 @@ async def a_missing_mount_proves_nothing(call):
 
 
 @case
+async def an_overlay_is_one_filesystem(call):
+    sh("""mkdir lower upper top; mount -t tmpfs none lower; mount -t tmpfs none upper; mkdir upper/files upper/work
+        (cd lower; seq 50 | xargs touch); (cd upper/files; seq 51 100 | xargs touch)
+        mount -t overlay -o xino=off,lowerdir=lower,upperdir=upper/files,workdir=upper/work none top""")
+    assert (await call(ROOT, ops.Measure(at("top")))).inodes == 101
+    places = [await call(ROOT, ops.Identify(at(name))) for name in ("top", "top/1", "top/100", "top/later")]
+    assert len({place.filesystem.device for place in places}) == 1
+
+
+@case
 async def tmpfs_is_memory(call):
     sh("mkdir small; mount -t tmpfs -o size=1m,nr_inodes=100 none small")
     found = (await call(ROOT, ops.Identify(at("small/later")))).filesystem

@@ -75,7 +75,7 @@ class Claims:
 
     async def _locate(self, job: Job, path: bytes) -> Location:
         began = self._engine.now()
-        location = await self._ask(job, printable(to_wire(path)), operations.Identify(path))
+        location = await self._ask(job, "cannot read the free space", operations.Identify(path))
         self._engine.scheduler.disks.observe(location.filesystem.device, space_of(location.filesystem, began))
         return location
 
@@ -83,7 +83,7 @@ class Claims:
         result = await self._workspaces.attempt(job.owner, operation)
         if isinstance(result, Failure):
             kind = LimitReached if result.problem in (Problem.BUSY, Problem.LIMIT) else InvalidRequest
-            raise kind(f"{subject}: {result.message}")
+            raise kind(printable(f"{subject}: {result.message}"))
         return result
 
     @staticmethod

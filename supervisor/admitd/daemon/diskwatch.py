@@ -23,7 +23,7 @@ from admitd.workspace.results import Failure, Presence, Problem
 
 FASTEST, SLOWEST = 0.02, 1.0
 WRITE_RATE = 8 * GIB  # what a host can write in a second
-BASELINE_WAIT = 1.0  # how long a job's start may be put off to measure its folder
+BASELINE_WAIT = 3.0  # how long a job's start may be put off to measure its folder
 ENTRY_COST = 20e-6  # what a scan takes for each file, generously
 _TRIES = 4  # paths by which a filesystem is looked for in one tick
 
@@ -96,14 +96,14 @@ class DiskWatch:
                     blame.leave(job.id, budget)
 
     async def baseline(self, job: Job) -> None:
-        """Note what the job's folders hold before it starts. A new workspace counts from nothing."""
+        """Note what the job's folders hold before it starts. What was not there yet counts from nothing."""
         if job.id not in self._budget.holders:
             return
         fresh, scans = job.attempt == 1 and not job.request.workspace, []
         for claim in job.disks:
             claim.folders = dict.fromkeys(self._workspaces.paths_on(job, claim.device), (0, 0) if fresh else None)
             if claim is job.disks[0] and not job.worktree:
-                claim.folders[claim.path] = None
+                claim.folders[claim.path] = None if claim.seen else (0, 0)
             self._mark_shared(job, claim)
             holding = self._hold(job, claim)
             if None in claim.folders.values():

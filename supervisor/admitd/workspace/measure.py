@@ -15,12 +15,13 @@ class _Tally(Walk):
         super().__init__()
         self.max_entries = max_entries
         self.bytes = 0
-        self.inodes: set[int] = set()  # a file that is renamed during the walk can be met twice
+        # A file that is renamed during the walk can be met twice. An overlay numbers each layer's files apart.
+        self.inodes: set[int] = set()
 
     def count(self, status: os.stat_result) -> bool:
-        if status.st_ino in self.inodes:
+        if (inode := status.st_dev << 64 | status.st_ino) in self.inodes:
             return False
-        self.inodes.add(status.st_ino)
+        self.inodes.add(inode)
         self.bytes += status.st_blocks * 512
         return True
 

@@ -24,7 +24,7 @@ def identify(operation: Identify) -> Location:
     with opened(nearest, HANDLE) as fd:
         found, space = kernel.identity(fd), os.fstatvfs(fd)
         filesystem = Filesystem(
-            device=found.device,
+            device=_device(nearest, fd),
             mount=_mount_point(nearest),
             in_memory=kernel.in_memory(fd),
             block_size=space.f_frsize,
@@ -83,6 +83,16 @@ def is_recorded(fd: int, folder: Folder) -> bool:
     found = kernel.identity(fd)
     reborn = bool(found.born and folder.born) and found.born != folder.born
     return (found.device, found.inode) == (folder.device, folder.inode) and not reborn
+
+
+def _device(path: bytes, fd: int) -> int:
+    """On an overlay a file has its layer's device, and only folders have the filesystem's own."""
+    found = kernel.identity(fd)
+    if stat.S_ISDIR(os.fstat(fd).st_mode):
+        return found.device
+    with opened(os.path.dirname(path), HANDLE) as parent:
+        above = kernel.identity(parent)
+    return above.device if above.mount_id == found.mount_id else found.device
 
 
 def _is_fresh(fd: int) -> bool:
