@@ -44,6 +44,8 @@ def start_daemon(
             if _is_locked(f"{state}/{addresses.LOCK}"):
                 again = waited + 0.05  # it is starting or exiting
             elif waited >= again and _take(turn):
+                if started and not os.statvfs(state).f_bavail:  # so it could not even leave its error
+                    raise Unreachable(f"the daemon could not start, and the disk of {state} is full; free some space")
                 if os.path.islink(failure):
                     os.unlink(failure)
                 if (notice := (yield from _spawn())) and on_notice:

@@ -29,9 +29,14 @@ class Output:
     def __init__(self, link: Link, id: int, *, follow: bool) -> None:
         self._link, self._parameters = link, {"id": id, "offset": 0, "follow": follow}
         self.dropped = 0  # bytes before the last piece that the bounded log no longer had
+        self._size: int | None = None  # without `follow`: a job that writes faster than this reads is not chased
 
     def next(self) -> Op[bytes | None]:
+        if self._size and self._parameters["offset"] >= self._size:
+            return None
         reply = yield from self._link.call("Logs", self._parameters)
+        if self._size is None and not self._parameters["follow"]:
+            self._size = reply.get("written")
         self._parameters["offset"], self.dropped = reply["offset"], reply["dropped"]
         return None if reply["end"] else a2b_base64(reply["data"])
 

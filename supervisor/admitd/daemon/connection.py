@@ -1,6 +1,7 @@
 """One client's connection: framing, one call at a time, and bounds on what it can make the daemon hold."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -10,10 +11,11 @@ from admitd.core.quantities import format_size
 from admitd.daemon.config import Limits
 from admitd.daemon.journal import log
 from admitd.daemon.peer import Peer
+from admitd.protocol.encoding import encode
 from admitd.protocol.framing import INTERFACE, Framer, Oversized
 
-_encode = msgspec.json.Encoder().encode
 _INBOX = memoryview(bytearray(1 << 16))  # for all connections, since what is read is copied at once
+_SMALL_CALL = 1024  # always let in, so that a user at the bound can still look and stop
 
 
 class VarlinkError(Exception):
@@ -39,6 +41,7 @@ class Account:
         self.limits = limits
         self.connections: set[Connection] = set()
         self.calls = 0  # unfinished, apart from waits
+        self.asked = 0  # the bytes of all unfinished calls
         self.buffered = 0
 
 
@@ -54,6 +57,10 @@ class Call:
         """A reply that is not the last, for a caller that asked for `more`."""
         if self.more and not self.oneway:
             self._connection.send({"parameters": reply, "continues": True})
+
+    def hold_open(self) -> None:
+        """The caller sees its connection end only when this process has, and with it the lock on the state folder."""
+        self._connection.hold_open()
 
     @property
     def is_waiting(self) -> bool:
@@ -94,6 +101,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport: asyncio.Transport | None = None
         self._task: asyncio.Task[None] | None = None
         self._congested = False
+        self._unsent = bytearray()  # the transport's own queue takes longer to measure with every message in it
         account.connections.add(self)
 
     @property
@@ -119,9 +127,8 @@ class Connection(asyncio.BufferedProtocol):
         return True  # it may have closed only its own direction, and still be reading
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._transport, self._framer = None, Framer(0)
+        self._let_go()
         self._hang_up()
-        self._account_for_buffers()
         self.account.connections.discard(self)
         self._on_close()
 
@@ -129,12 +136,11 @@ class Connection(asyncio.BufferedProtocol):
         self._congested = True
 
     def resume_writing(self) -> None:
-        self._congested = False
-        self._advance()
+        asyncio.get_running_loop().call_soon(self._flush)  # the transport cannot be closed from inside this call
 
     def send(self, message: object) -> None:
         if self._transport and not self._transport.is_closing():
-            self._transport.write(_encode(message) + b"\0")
+            (self._unsent.extend if self._congested else self._transport.write)(encode(message) + b"\0")
             if self._congested:
                 self._account_for_buffers()
 
@@ -142,10 +148,13 @@ class Connection(asyncio.BufferedProtocol):
         """Say why, if that can be sent at once, and drop the connection with all that it holds."""
         if transport := self._transport:
             if not self._congested and not transport.is_closing():
-                transport.write(_encode(error_reply(LimitReached(message))) + b"\0")
-            self._transport, self._framer = None, Framer(0)
+                transport.write(encode(error_reply(LimitReached(message))) + b"\0")
+            self._let_go()
             transport.abort()
-            self._account_for_buffers()
+
+    def hold_open(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            os.dup(self._transport.get_extra_info("socket").fileno())
 
     def cut_off(self) -> None:
         """The daemon is exiting. Its waiting call is not cancelled, so the client keeps its place."""
@@ -153,6 +162,16 @@ class Connection(asyncio.BufferedProtocol):
             self._task.cancel()
         if self._transport:
             self._transport.abort()
+
+    def _let_go(self) -> None:
+        self._transport, self._framer, self._unsent = None, Framer(0), bytearray()
+        self._account_for_buffers()
+
+    def _flush(self) -> None:
+        unsent, self._unsent, self._congested = self._unsent, bytearray(), False
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(unsent)
+        self._advance()
 
     def _hang_up(self) -> None:
         self.hung_up = True
@@ -181,9 +200,12 @@ class Connection(asyncio.BufferedProtocol):
     async def _answer(self, call: Call, frame: bytes) -> None:
         reply: object = None
         self.account.calls += 1
+        self.account.asked += call.size
         try:
             if self.account.calls > (most := self.account.limits().calls):
                 raise LimitReached(f"you have {most} unfinished calls ([limits] calls); try again shortly")
+            if self.account.asked > (most := self.account.limits().requests) and call.size > _SMALL_CALL:
+                raise LimitReached(f"your unfinished calls take {format_size(most)} ([limits] requests); let some end")
             answer = self._dispatch(call, frame)
             del frame  # a call may wait for days
             reply = {"parameters": await answer}
@@ -199,6 +221,7 @@ class Connection(asyncio.BufferedProtocol):
             reply = error_reply(InternalError(f"admitd failed with {error!r}; its log has the traceback"))
         finally:
             self.account.calls -= 1
+            self.account.asked -= call.size
         self.call = self._task = None
         if reply and not call.oneway:
             self.send(reply)
@@ -206,7 +229,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _account_for_buffers(self) -> None:
         account, transport = self.account, self._transport
-        now = len(self._framer) + (transport.get_write_buffer_size() if transport else 0)
+        now = len(self._framer) + len(self._unsent) + (transport.get_write_buffer_size() if transport else 0)
         grew, account.buffered, self.buffered = now > self.buffered, account.buffered + now - self.buffered, now
         if grew and account.buffered > (most := account.limits().buffered):
             max(account.connections, key=lambda each: each.buffered).refuse(

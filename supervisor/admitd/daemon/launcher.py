@@ -1,6 +1,8 @@
 """What follows a grant: workspaces are made, and then a detached job's keeper is started."""
 
 import asyncio
+import errno
+from collections.abc import Callable
 
 import msgspec
 
@@ -15,6 +17,7 @@ from admitd.daemon.workspaces import Workspaces
 from admitd.launch.backend import HostFailure
 
 _AT_ONCE = 4  # keepers that are starting; each is a new interpreter
+_DISK_RETRY = 1.0
 
 
 class Launcher:
@@ -36,14 +39,27 @@ class Launcher:
 
     def _on_event(self, effect: Recorded) -> None:
         job = effect.job
+        if job.detached and effect.event is job.history[0]:
+            self._spool.remove_output(job)  # a ledger that was moved away had this id too
         if effect.event.what is Happening.RESERVED:
             job.preparing |= job.detached
             self.launch(job)
         elif job.state is not State.RESERVED and (started := self._starting.pop(job.id, None)):
             started.set()
         if job.state in FINAL and job.spool:
-            self._spool.remove_spec(job.spool)
+            self._remove_spec(job.spool)
             job.spool = None
+
+    def _remove_spec(self, name: str) -> None:
+        """Until the job's end is on disk, the next daemon may still have to start it."""
+
+        def committed(error: LedgerFailed | None) -> None:
+            if error:
+                self._engine.loop.call_later(_DISK_RETRY, self._remove_spec, name)
+            else:
+                self._spool.remove_spec(name)
+
+        self._engine.ledger.writer.after_commit(committed)
 
     async def _launch(self, job: Job) -> None:
         grant = job.granted
@@ -61,11 +77,12 @@ class Launcher:
                 return
             async with self._turns:
                 await self._recorded()
+                log = await self._make_log(job, still_due)
                 if job.elastic:
                     await self._engine.backend.set_backstop(self._engine.books.memory.backstop)
-                if still_due():
+                if log and still_due():
                     grant = self._prepared(job)
-                    if await self._start_keeper(job) and still_due():
+                    if await self._start_keeper(job, *log) and still_due():
                         raise LaunchFailed("its keeper ended before it could start the command; see `admit doctor`")
         except AdmitError as error:
             if still_due():
@@ -83,15 +100,30 @@ class Launcher:
             try:
                 return await self._engine.synced()
             except LedgerFailed:
-                await asyncio.sleep(1)
+                await asyncio.sleep(_DISK_RETRY)
 
-    async def _start_keeper(self, job: Job) -> bool:
+    async def _make_log(self, job: Job, still_due: Callable[[], bool]) -> tuple[int, int] | None:
+        """The same holds here: the ledger reuses its own blocks, so it can outlast the disk's free space."""
+        note = f"it waits for free space for its log in {self._spool.folder}"
+        try:
+            while still_due():
+                try:
+                    return self._spool.prepare_output(job, self._engine.config.limits.log)
+                except OSError as error:
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                        problem = f"cannot make the job's log in {self._spool.folder}: {error.strerror}"
+                        raise LaunchFailed(problem) from None
+                if note not in job.notes:
+                    job.notes.append(note)
+                await asyncio.sleep(_DISK_RETRY)
+        finally:
+            if note in job.notes:
+                job.notes.remove(note)
+        return None
+
+    async def _start_keeper(self, job: Job, written: int, ring: int) -> bool:
         """Returns when the keeper has called Start, or with True when it has ended."""
         engine = self._engine
-        try:
-            written, ring = self._spool.prepare_output(job, engine.config.limits.log)
-        except OSError as error:
-            raise LaunchFailed(f"cannot make the job's log in {self._spool.folder}: {error.strerror}") from None
         orders = {
             "id": job.id,
             "attempt": job.attempt,

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import socket
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 
 from admitd.core.errors import AdmitError
@@ -40,7 +40,8 @@ async def serve(site: Site, config: Config, activated: list[socket.socket], *, e
         stack.push_async_callback(_wind_down, daemon)
         daemon.adopt()
         own = [] if activated else site.sockets
-        listeners = activated or [stack.enter_context(premises.listen(path, system=site.system)) for path in own]
+        listening = stack.enter_context(ExitStack())
+        listeners = activated or [listening.enter_context(premises.listen(path, system=site.system)) for path in own]
         server = Server(listeners, partial(dispatch, daemon), lambda: engine.config.limits, shared=site.system)
         for number in (signal.SIGTERM, signal.SIGINT):
             engine.loop.add_signal_handler(number, daemon.exit.set)
@@ -52,13 +53,12 @@ async def serve(site: Site, config: Config, activated: list[socket.socket], *, e
         if exit_when_idle:
             engine.spawn(_exit_when_idle(daemon, server))
         await daemon.exit.wait()
+        server.stop()
         notifier.stopping()
         for path in own:
             with suppress(OSError):
                 os.unlink(path)
-        if own:
-            server.accept_pending()  # under activation they stay queued in the socket, for the next daemon
-        server.stop()
+        listening.close()  # callers not yet accepted ask the next daemon; under activation they stay queued for it
         await _last_replies(daemon, server)
 
 
@@ -110,6 +110,7 @@ async def _exit_when_idle(daemon: Daemon, server: Server) -> None:
         if engine.books.jobs or engine.tidying or server.connections or seen != engine.happenings.total():
             seen, since = engine.happenings.total(), now
         elif limit and now - max(since, server.last_close) >= limit:
+            server.stop()  # a job that was accepted from here on would have no daemon to start it
             daemon.exit.set()
         await asyncio.sleep(min(max(limit / 10, 0.05), 30) if limit else 30)
 

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import os
 import resource
+import signal
 import sys
 from contextlib import suppress
 
@@ -59,6 +60,7 @@ def _check(site: Site, options: argparse.Namespace) -> None:
 def _run(site: Site, options: argparse.Namespace) -> None:
     if site.system and os.geteuid() != 0:
         raise AdmitError("--system needs root; without it, admitd serves you alone")
+    signal.signal(signal.SIGHUP, lambda *_: None)  # a reload that comes before the loop must not end the daemon
     os.umask(0o022)
     os.chdir("/")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -13,6 +13,7 @@ from admitd.daemon.claims import Claims
 from admitd.daemon.cleanup import Cleanup
 from admitd.daemon.diskwatch import DiskWatch
 from admitd.daemon.engine import Engine
+from admitd.daemon.exits import Exits
 from admitd.daemon.intake import Intake
 from admitd.daemon.launcher import Launcher
 from admitd.daemon.probes import Probes
@@ -51,6 +52,8 @@ class Daemon:
         self.binder = Binder(engine, self.watch, self.callers, self.launcher)
         self.cleanup = Cleanup(engine, self.workspaces, self.spool)
         Probes(engine)
+        if site.system:
+            Exits(engine, self.watch)
 
     def adopt(self) -> None:
         engine, ledger, now = self.engine, self.engine.ledger, self.engine.now()
@@ -60,10 +63,12 @@ class Daemon:
         for scope in ledger.scopes():
             engine.scheduler.breaker.restore(scope)
         jobs = ledger.live()
+        self.spool.remove_specs_except({job.spool for job in jobs})
         paused = [job for job in jobs if job.state in BOUND and job.elastic and (job.pauses or job.cgroup)]
         for job in jobs:
             if job.state is State.RESERVED and (job.detached or job.caller):
                 job.granted = now  # it could not be bound while there was no daemon
+                job.preparing |= job.detached  # nor does it lapse while it waits for a keeper
             if job.paused is not None:
                 job.paused_for += now - job.paused
             engine.scheduler.adopt(job, now)
@@ -82,7 +87,9 @@ class Daemon:
     def _take_over(self, job: Job) -> None:
         engine, now = self.engine, self.engine.now()
         rebooted = job.boot_id != processes.boot_id()
-        if job.state in BOUND:
+        if job.state in BOUND and job.gone:  # it only waits for its nested jobs
+            self.watch.release(job)
+        elif job.state in BOUND:
             if rebooted:
                 self.callers.detach(job)
             if job.detached:
@@ -92,7 +99,7 @@ class Daemon:
                 engine.books.condemn(job, job.verdict, now)
             self.callers.attach(job)
             self.watch.review(job)
-        elif rebooted and not job.detached and not job.processless:
+        elif rebooted and not (job.detached or job.processless or job.caller):
             engine.scheduler.stop(job, ABANDONED, now)
         else:
             self.callers.attach(job)

@@ -6,13 +6,12 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-import msgspec
-
 from admitd.core.errors import AdmitError, LimitReached, NotPermitted
 from admitd.daemon.config import Limits
 from admitd.daemon.connection import Account, Connection, Dispatch, error_reply
 from admitd.daemon.journal import log
 from admitd.daemon.peer import Peer
+from admitd.protocol.encoding import encode
 
 
 class Server:
@@ -42,7 +41,7 @@ class Server:
             self._loop.remove_reader(listener)
 
     def accept_pending(self) -> None:
-        for listener in self._listeners:
+        for listener in self._listeners if self._accepting else ():
             self._accept(listener)
 
     def _listen(self, listener: socket.socket) -> None:
@@ -64,7 +63,7 @@ class Server:
                 protocol = self._admit(Peer(connection))
             except AdmitError as refusal:
                 with connection, suppress(OSError):
-                    reply = msgspec.json.encode(error_reply(refusal)) + b"\0"
+                    reply = encode(error_reply(refusal)) + b"\0"
                     connection.send(reply, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             else:
                 self._open(connection, protocol)

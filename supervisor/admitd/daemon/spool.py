@@ -1,8 +1,9 @@
 """The files of detached jobs, in a folder that only the daemon can enter."""
 
 import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -61,6 +62,17 @@ class Spool:
         with suppress(OSError):
             os.unlink(f"{self.folder}/{name}{SPEC}")
 
+    def remove_specs_except(self, needed: Container[str | None]) -> None:
+        """Those that a crash left just before their job was recorded, or just after its end was."""
+        with suppress(OSError):
+            for file in os.listdir(self.folder):
+                if (name := file.removesuffix(SPEC)) not in needed and re.fullmatch("[0-9a-f]{16}", name):
+                    self.remove_spec(name)
+
+    def remove_output(self, job: Job) -> None:
+        with suppress(OSError):
+            os.unlink(self.files(job).output)
+
     def files(self, job: Job) -> KeeperFiles:
         return KeeperFiles(f"{self.folder}/{job.spool}{SPEC}", f"{self.folder}/{job.id}{OUTPUT}")
 
@@ -86,6 +98,8 @@ class Spool:
         """None if this attempt's command was never started. Raises OSError if there is no telling."""
         with self.opened_output(job) as fd:
             text = output.receipt(fd)
+        if not text:  # someone has emptied the file
+            return Receipt(job.attempt)
         try:
             receipt = msgspec.json.decode(text, type=Receipt) if text.strip() else None
         except ValueError:

@@ -42,6 +42,7 @@ class Watch:
         self._engine, self._spool, self._loop = engine, spool, engine.loop
         self.watched: dict[int, Watched] = {}
         self.holders: dict[int, int] = {}  # executions by pid
+        self.awaited: set[int] = set()  # bound executions whose exit record is on its way from the kernel
         self._cgroups: dict[str, Job] = {}
         engine.on(Stop, self._stop)
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
@@ -129,6 +130,11 @@ class Watch:
             self._look_again(watched, 1)
         self._engine.settle()
 
+    def orphan(self, job: Job) -> None:
+        """Nothing is left to report the command's end, so what still runs is stopped. Call `review` next."""
+        if (watched := self.watched.get(job.id)) and watched.term_at is None:
+            watched.term_at = self._loop.time() + SETTLING
+
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
@@ -170,6 +176,7 @@ class Watch:
                 receipt = Receipt(job.attempt)
             if receipt is None and same_boot and not job.verdict:
                 self._drop(job)
+                engine.scheduler.seen_alive(job, engine.now())  # any doubt is over
                 engine.scheduler.requeue(job, "its keeper ended before the command was started", engine.now())
                 return
             self.report(job, receipt or Receipt(0))
@@ -179,7 +186,7 @@ class Watch:
                 return
         watched.gone_at = watched.gone_at or self._loop.time()
         wait = watched.gone_at + REPORT_WAIT - self._loop.time()
-        if job.supervised and job.caller and not job.reported and wait > 0:
+        if ((job.supervised and job.caller) or job.id in self.awaited) and not job.reported and wait > 0:
             self._look_again(watched, wait)
         elif same_boot and job.unit and (count := engine.backend.oom_kills()) and count != watched.oom_kills:
             watched.concluding = True

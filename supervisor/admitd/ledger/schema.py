@@ -4,8 +4,10 @@ import os
 import secrets
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from admitd.core.errors import LedgerFailed
+from admitd.ledger import wal
 
 APPLICATION_ID = 0x61646D64  # "admd"
 
@@ -49,26 +51,20 @@ def open_ledger(path: str) -> sqlite3.Connection:
     try:
         if not os.path.exists(path):
             _create(path)
+        _check(path)
         connection = connect(path)
-    except (OSError, sqlite3.Error) as error:
-        raise LedgerFailed(
-            f"cannot open the ledger {path}: {error}. Check its folder's free space and rights"
-        ) from None
-    try:
-        _check(connection, path)
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608"
-        )
-        _migrate(connection)
-    except BaseException as error:
-        connection.close()
-        if isinstance(error, sqlite3.OperationalError):
-            raise LedgerFailed(
-                f"cannot use the ledger {path}: {error}. Check its folder's free space and rights"
-            ) from None
-        if isinstance(error, sqlite3.Error):
-            raise damaged(path, error) from None
-        raise
+        try:
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608"
+            )
+            _migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
+    except (OSError, sqlite3.OperationalError) as error:
+        raise LedgerFailed(f"cannot use the ledger {path}: {error}. Check its folder's free space and rights") from None
+    except sqlite3.Error as error:
+        raise damaged(path, error) from None
     return connection
 
 
@@ -84,6 +80,7 @@ def _create(path: str) -> None:
         )
         _migrate(connection)
         connection.execute("INSERT INTO meta VALUES ('tag', ?)", [secrets.token_hex(2)])
+        connection.executescript("PRAGMA journal_mode = WAL")
     os.rename(draft, path)
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
@@ -96,9 +93,20 @@ def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _check(connection: sqlite3.Connection, path: str) -> None:
+def _check(path: str) -> None:
+    """Read-only, because any other connection folds the -wal file into the ledger when it is closed."""
+    if not os.path.getsize(path):  # SQLite would delete its -wal file
+        raise damaged(path, "it is empty")
+    with closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=ro", uri=True)) as connection:
+        _check_content(connection, path)
+        page_size = connection.execute("PRAGMA page_size").fetchone()[0]
+    if (dropped := wal.dropped_commits(path, page_size)) > 1:
+        raise damaged(path, f"a bad block in its -wal file hides {dropped} later commits")
+
+
+def _check_content(connection: sqlite3.Connection, path: str) -> None:
     if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
-        raise damaged(path, "it is empty, or not a ledger")
+        raise damaged(path, "it is not a ledger")
     if (version := _version(connection)) > VERSION:
         raise LedgerFailed(f"the ledger {path} has format {version}, and this admitd knows {VERSION}; upgrade admitd")
     if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":

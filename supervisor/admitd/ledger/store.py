@@ -11,9 +11,9 @@ from admitd.core.model import Job
 from admitd.core.scopes import Scope
 from admitd.ledger import schema
 from admitd.ledger.writer import Writer
+from admitd.protocol.encoding import encode
 
 T = TypeVar("T")
-_encode = msgspec.json.Encoder().encode
 
 
 class SavedStep(NamedTuple):
@@ -59,7 +59,7 @@ class Ledger:
 
     def save(self, job: Job, *, lazy: bool = False) -> None:
         def write(connection: sqlite3.Connection) -> None:
-            row = job.id, job.ended if job.state in FINAL else None, handle_of(job), _encode(job)
+            row = job.id, job.ended if job.state in FINAL else None, handle_of(job), encode(job)
             connection.execute("REPLACE INTO executions VALUES (?, ?, ?, ?)", row)
 
         self.writer.put(job.id, write, lazy=lazy)
@@ -123,7 +123,7 @@ class Ledger:
 
     def save_size(self, key: int, peaks: tuple[int, ...], now: float) -> None:
         if peaks:
-            self._put(("size", key), "REPLACE INTO sizes VALUES (?, ?, ?)", key, now, _encode(peaks), lazy=True)
+            self._put(("size", key), "REPLACE INTO sizes VALUES (?, ?, ?)", key, now, encode(peaks), lazy=True)
         else:
             self._put(("size", key), "DELETE FROM sizes WHERE key = ?", key, lazy=True)
 
@@ -133,7 +133,7 @@ class Ledger:
         return self._decoded(Scope, "SELECT body FROM scopes")
 
     def save_scope(self, scope: Scope) -> None:
-        self._put(("scope", scope.key), "REPLACE INTO scopes VALUES (?, ?)", ascii(scope.key), _encode(scope))
+        self._put(("scope", scope.key), "REPLACE INTO scopes VALUES (?, ?)", ascii(scope.key), encode(scope))
 
     def forget_scope(self, scope: Scope) -> None:
         self._put(("scope", scope.key), "DELETE FROM scopes WHERE key = ?", ascii(scope.key))
@@ -142,7 +142,7 @@ class Ledger:
         return self._decoded(kind, "SELECT body FROM workspaces ORDER BY id")
 
     def save_workspace(self, id: int, record: msgspec.Struct) -> None:
-        self._put(("workspace", id), "REPLACE INTO workspaces VALUES (?, ?)", id, _encode(record))
+        self._put(("workspace", id), "REPLACE INTO workspaces VALUES (?, ?)", id, encode(record))
 
     def forget_workspace(self, id: int) -> None:
         self._put(("workspace", id), "DELETE FROM workspaces WHERE id = ?", id)

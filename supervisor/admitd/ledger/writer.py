@@ -44,7 +44,7 @@ class Writer:
         return row in self._urgent or row in self._committing or row in self._lazy
 
     def after_commit(self, callback: Callable[[LedgerFailed | None], object]) -> None:
-        """Called when all but the lazy writes so far are on disk, or have failed."""
+        """Called when the writes so far are on disk, or have failed. Lazy ones alone are not waited for."""
         if self._urgent:
             self._next.append(callback)
             self._soon()
@@ -88,7 +88,9 @@ class Writer:
 
     def _begin(self) -> None:
         self._scheduled = False
-        self._committing, self._urgent, self._current, self._next = self._urgent, {}, self._next, []
+        # Lazy writes go along, so that a crash never leaves one half of a change to two records.
+        self._committing, self._urgent, self._lazy = self._urgent | self._lazy, {}, {}
+        self._current, self._next = self._next, []
         try:
             self._connection.execute("BEGIN IMMEDIATE")
             for write in self._committing.values():

@@ -78,6 +78,7 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
     daemon.watch.report(job, end)
     if not job.reported:
         daemon.callers.detach(job)  # its keeper was killed, so no report will come
+        daemon.watch.orphan(job)
     engine.records.save(job)
     daemon.watch.review(job)
     engine.settle()

@@ -1,9 +1,10 @@
 """Operating: Drain, Shutdown, Gc, ListWorkspaces and DiscardWorkspace."""
 
 import asyncio
+from contextlib import suppress
 
 from admitd.core.effects import Recorded
-from admitd.core.errors import InvalidRequest, LaunchFailed, NotPermitted, WrongState
+from admitd.core.errors import InvalidRequest, LaunchFailed, LedgerFailed, NotPermitted, WrongState
 from admitd.core.model import Job, Outcome, State, Verdict
 from admitd.core.text import to_wire
 from admitd.daemon import views
@@ -25,11 +26,18 @@ def _is_drained(engine: Engine) -> bool:
     )
 
 
+def _check_outside(daemon: Daemon, call: Call) -> None:
+    if job := daemon.watch.enclosing(call.peer):
+        raise WrongState(f"this call is part of execution {job.id}, so it would wait for itself; make it from outside")
+
+
 async def drain(daemon: Daemon, call: Call, parameters: methods.Drain) -> Nothing:
     call.peer.require_operator("drain the daemon")
     engine = daemon.engine
     if daemon.intake.closed:
         raise WrongState("the daemon is shutting down")
+    if not parameters.undo:
+        _check_outside(daemon, call)
     engine.books.draining = not parameters.undo
     engine.ledger.save_setting("draining", "" if parameters.undo else boot_id())
     engine.settle()
@@ -44,6 +52,8 @@ async def drain(daemon: Daemon, call: Call, parameters: methods.Drain) -> Nothin
 async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> Many:
     """Detached jobs that wait stay in the ledger for the next daemon, unless they are cancelled."""
     call.peer.require_operator("shut the daemon down")
+    if not parameters.cancel:
+        _check_outside(daemon, call)
     engine, now = daemon.engine, daemon.engine.now()
     engine.books.draining = True
     engine.ledger.save_setting("draining", "")
@@ -60,6 +70,9 @@ async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> 
         engine.spawn(_exit_when_drained(daemon))
     engine.settle()
     await engine.until(call, lambda: _is_drained(engine), [ANY])
+    with suppress(LedgerFailed):
+        await engine.synced()
+    call.hold_open()
     concerned.sort(key=lambda job: job.started is None)
     return Many([views.listed(engine, job, call.peer) for job in concerned[:MAX_RECEIPTS]])
 

@@ -1,0 +1,102 @@
+"""A ledger is opened whole, migrated, or refused by name and left as it is."""
+
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from admitd.core.errors import LedgerFailed
+from admitd.ledger import schema
+from tests.harness import MIB, PROGRAMS, TIMEOUT, is_alive
+from tests.restart.support import ended, let_go, running
+
+
+def contents(site):
+    return {name: path.read_bytes() for name in ("ledger.db", "ledger.db-wal") if (path := site.state / name).exists()}
+
+
+def refusal(site):
+    before = contents(site)
+    daemon = site.popen([PROGRAMS / "admitd"], stderr=subprocess.PIPE, text=True)
+    said = daemon.communicate(timeout=TIMEOUT)[1]
+    assert daemon.returncode == 1
+    assert str(site.state / "ledger.db") in said
+    assert "Traceback" not in said
+    assert contents(site).items() >= before.items()
+    return said
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "blocks"),
+    [(signal.SIGTERM, "ledger.db", (0, 3)), (signal.SIGKILL, "ledger.db-wal", (0, 9))],
+    ids=["database", "wal"],
+)
+def test_zeroed_block_is_refused_and_the_job_goes_on(daemon, number, name, blocks):
+    job = running(daemon, "job", "exit 7")
+    for _ in range(10):
+        daemon.call("Admit", memory=MIB)
+    daemon.kill(number)
+    path = daemon.state / name
+    whole = path.read_bytes()
+    try:
+        for block in blocks:
+            path.write_bytes(whole[: block * 4096] + bytes(4096) + whole[(block + 1) * 4096 :])
+            assert "is damaged" in refusal(daemon)
+    finally:
+        path.write_bytes(whole)
+    assert all(map(is_alive, job["holders"]))
+    let_go(daemon.start(), "job")
+    assert ended(daemon, job["id"])["exit_code"] == 7
+
+
+def test_torn_last_commit_is_no_damage(daemon):
+    for _ in range(3):
+        daemon.call("Admit", memory=MIB)
+    daemon.kill()
+    path = daemon.state / "ledger.db-wal"
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-4096] + bytes(4096))
+    assert daemon.start().show(2)["state"] == "RESERVED"
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 100], ids=["empty", "text"])
+def test_other_file_is_not_taken_for_a_new_ledger(tmp_path, content):
+    (path := tmp_path / "ledger.db").write_bytes(content)
+    with pytest.raises(LedgerFailed, match="is damaged"):
+        schema.open_ledger(str(path))
+    assert path.read_bytes() == content
+
+
+def test_newer_version_is_refused(site):
+    site.state.mkdir(parents=True)
+    with closing(schema.open_ledger(str(site.state / "ledger.db"))) as ledger:
+        ledger.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
+    assert "upgrade admitd" in refusal(site)
+
+
+def test_migration_is_applied_once_and_whole_or_not_at_all(tmp_path, monkeypatch):
+    def opened(*later):
+        monkeypatch.setattr(schema, "MIGRATIONS", [*released, *later])
+        monkeypatch.setattr(schema, "VERSION", len(schema.MIGRATIONS))
+        return closing(schema.open_ledger(path))
+
+    path, released = str(tmp_path / "odd ?#%.db"), schema.MIGRATIONS
+    with opened() as ledger:
+        tag = ledger.execute("SELECT value FROM meta").fetchall()
+    step = "CREATE TABLE copies AS SELECT value FROM meta"
+    with pytest.raises(LedgerFailed):
+        opened(f"{step}; SELECT * FROM missing")
+    with opened() as ledger, pytest.raises(sqlite3.OperationalError):
+        ledger.execute("SELECT * FROM copies")
+    for _ in range(2):
+        with opened(step) as ledger:
+            assert ledger.execute("SELECT * FROM copies").fetchall() == tag
+            assert ledger.execute("PRAGMA user_version").fetchone() == (len(released) + 1,)
+
+
+def test_state_folder_need_not_be_utf8(site):
+    site.env["XDG_STATE_HOME"] = str(site.folder / "caf\udce9")
+    assert site.start().status()["ledger"]["path"].endswith("/admitd/ledger.db")
+    assert site.admit("run", "--", "echo", "hello").stdout == "hello\n"
