@@ -5,6 +5,7 @@ import json
 import pytest
 
 DISK = "/srv/small"
+CONFIG = '[memory]\npool = "1G"\nheadroom = "64M"\n[pressure]\nenabled = false\n'
 
 
 @pytest.fixture(params=["process", "systemd"])
@@ -15,10 +16,7 @@ def sh(request, bookworm):
         return bookworm.run(f"cd {DISK}-work; {script}", env=env, check=check)
 
     bookworm.run(f"mkdir {DISK} && mount -t tmpfs -o size=8M none {DISK}")
-    bookworm.write(
-        f"{DISK}-work/admitd/config.toml",
-        f'[memory]\npool = "1G"\nheadroom = "64M"\n[pressure]\nenabled = false\n[launch]\nbackend = "{request.param}"\n',
-    )
+    bookworm.write(f"{DISK}-work/admitd/config.toml", f'{CONFIG}[launch]\nbackend = "{request.param}"\n')
     yield run
     run(f"rm -f {DISK}/filler; admit shutdown --cancel; umount -l {DISK}; rm -r {DISK} {DISK}-work")
 
@@ -53,7 +51,7 @@ def test_running_and_queued_jobs_outlast_a_full_disk(sh, crash):
 def test_queued_job_waits_for_room_for_its_log(sh):
     """After a checkpoint the ledger writes over its own blocks, so it is the log that finds the disk full."""
     sh(f"for _ in $(seq 20); do admit run -- true; done; admit submit -m 1G -- {GATED}; admit submit -m 1G -- echo ok")
-    sh(until("[ -e ran ]"))
+    sh(f"{until('[ -e ran ]')}; ln {DISK}/admitd/jobs/*.env {DISK}")  # so that the first job's end frees no block
     checkpoint = f"import sqlite3; sqlite3.connect('{DISK}/admitd/ledger.db').execute('PRAGMA wal_checkpoint(RESTART)')"
     sh(f"""python3 -c "{checkpoint}"; {FILL}; touch go; {until('admit show 2 --json | grep -q "free space"')}""")
     assert sh(f"rm {DISK}/filler; admit wait 2 && admit logs 2").stdout == "ok\n"
