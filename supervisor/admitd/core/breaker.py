@@ -1,7 +1,9 @@
 """The circuit breaker: when a shared thing is broken, the jobs that need it wait instead of failing one by one."""
 
+from collections import deque
 from collections.abc import Hashable
 from random import Random
+from typing import NamedTuple
 
 from admitd.core.books import Books
 from admitd.core.effects import Probe, ScopeChanged
@@ -14,7 +16,19 @@ WINDOW = 120.0
 DISTINCT = 3
 MAX_COOLDOWN = 900.0
 EXEC_PROVED_AFTER = 1.0  # a failed exec is reported at once, so a job that is still running has started well
+SLOW_CANARY = 300.0
 MAX_SCOPES = 500
+_TRIED_KEPT = 16
+_FLIGHTS_KEPT = 1024
+
+
+class Flight(NamedTuple):
+    """An execution that has ended. Launchers mostly report afterwards, and a cohort is who was in flight back then."""
+
+    id: int
+    scopes: list[ScopeKey]
+    granted: float
+    ended: float
 
 
 class Breaker:
@@ -22,6 +36,7 @@ class Breaker:
         self.books = books
         self.random = random
         self.scopes: dict[ScopeKey, Scope] = {}
+        self._flights: deque[Flight] = deque(maxlen=_FLIGHTS_KEPT)
 
     # As a rule of admission
 
@@ -32,26 +47,34 @@ class Breaker:
         found = []
         for job in jobs:
             for scope in self._covering(job):
-                if scope.phase is Phase.CLOSED or (scope.phase is Phase.HALF_OPEN and scope.canary in (None, job.id)):
+                if scope.phase is Phase.CLOSED or (scope.phase is Phase.HALF_OPEN and self._may_try(scope, job)):
                     continue
                 if scope.phase is Phase.OPEN:
                     remedy = f"its cooldown ends in {format_time(scope.until - now)} and a canary succeeds"
                 elif scope.phase is Phase.PROBING:
                     remedy = "its probe and then a canary succeed"
                 else:
-                    remedy = f"its canary, execution {scope.canary}, succeeds"
+                    remedy = _awaited_canary(scope, now)
                 message = f"the breaker for {scope.name} is {scope.phase}: {scope.reason}"
                 found.append(Blocker("breaker", message, f"{remedy}; or `admit breaker reset`"))
         return found
 
+    def _may_try(self, scope: Scope, job: Job) -> bool:
+        """A canary is picked at its grant, so an earlier grant does not do. What it nests is part of it."""
+        if scope.canary is None:
+            return job.state is State.WAITING
+        return any(scope.canary == each.id for each in (job, *self.books.ancestors(job)))
+
     def hold(self, job: Job, now: float) -> None:
         for scope in self._covering(job):
             if scope.phase is Phase.HALF_OPEN and scope.canary is None and job.state is State.RESERVED:
-                scope.canary = scope.last_canary = job.id
-                scope.canary_since = now
+                scope.canary, scope.canary_since = job.id, now
+                scope.tried = [*scope.tried[1 - _TRIED_KEPT :], job.id]
                 self._changed(scope, f"execution {job.id} goes as the canary")
 
     def let_go(self, job: Job, now: float) -> None:
+        if job.request.uses and job.granted is not None and job.state is State.RELEASED:
+            self._flights.append(Flight(job.id, covered(job), job.granted, now))
         for scope in self._covering(job):
             if scope.canary == job.id:
                 scope.canary = None
@@ -63,9 +86,9 @@ class Breaker:
     def judge(self, job: Job, now: float) -> None:
         """A canary's result decides. An end that says nothing, such as a stop, makes way for the next canary."""
         for scope in self._covering(job):
-            if scope.phase is not Phase.HALF_OPEN or scope.last_canary != job.id or job.started is None:
+            if not _is_on_trial(scope, job) or job.started is None or job.exec_failed:
                 continue
-            if not job.exec_failed if scope.needs_only_exec else job.outcome is Outcome.SUCCEEDED:
+            if job.reported if scope.needs_only_exec else job.outcome is Outcome.SUCCEEDED:
                 self._close(scope, f"its canary, execution {job.id}, succeeded")
             elif job.outcome is Outcome.FAILED and not scope.needs_only_exec:
                 self._open(scope, f"its canary, execution {job.id}, failed", now)
@@ -75,10 +98,13 @@ class Breaker:
         if name not in job.request.uses:
             uses = ", ".join(job.request.uses) or "nothing"
             raise InvalidRequest(f"execution {job.id} does not use {name}; its --uses named {uses}", job.id)
-        scope = self._scope(job, f"{INVOCATION}{job.id}" if inside else name, now)
+        name = f"{INVOCATION}{job.id}" if inside else name
         if not ok:
-            self._fail(scope, job, "reported as failing", now, retry_after)
-        elif scope.phase is Phase.HALF_OPEN and scope.last_canary == job.id:
+            scope = self._scope(job, name, now)
+            self._fail(scope, job, "had a failure reported", now, retry_after)
+            return scope
+        scope = self.scopes.get((job.owner.uid, name)) or Scope(owner=job.owner, name=name)
+        if _is_on_trial(scope, job):
             self._close(scope, f"its canary, execution {job.id}, was reported as working")
         return scope
 
@@ -122,10 +148,10 @@ class Breaker:
                     self.books.effects.append(Probe(scope))
                 else:
                     self._half_open(scope, "its cooldown ended")
-            elif scope.phase is Phase.HALF_OPEN and scope.needs_only_exec and scope.canary == scope.last_canary:
-                job = self.books.running.get(scope.canary or 0)
-                if job and job.started is not None and now - job.started >= EXEC_PROVED_AFTER:
-                    self.judge(job, now)
+            elif scope.needs_only_exec and (job := self.books.running.get(scope.canary or 0)):
+                has_started = job.started is not None and now - job.started >= EXEC_PROVED_AFTER
+                if has_started and _is_on_trial(scope, job):
+                    self._close(scope, f"its canary, execution {job.id}, started")
 
     def _covering(self, job: Job) -> list[Scope]:
         return [self.scopes[key] for key in covered(job) if key in self.scopes] if self.scopes else []
@@ -156,8 +182,8 @@ class Breaker:
             scope.until = max(scope.until, now + retry_after)
         if scope.phase is Phase.CLOSED:
             self._count(scope, job, what, now)
-        elif scope.phase is Phase.HALF_OPEN and scope.last_canary == job.id:
-            self._open(scope, f"its canary, execution {job.id}, was {what}", now)
+        elif _is_on_trial(scope, job):
+            self._open(scope, f"its canary, execution {job.id}, {what}", now)
         else:
             if retry_after:
                 scope.phase = Phase.OPEN
@@ -166,14 +192,12 @@ class Breaker:
     def _count(self, scope: Scope, job: Job, what: str, now: float) -> None:
         scope.failures = {id: when for id, when in scope.failures.items() if now - when <= WINDOW}
         own = f"{job.id}.{job.attempt}" if scope.name.startswith(INVOCATION) else str(job.id)
+        failed_at = job.ended or now
         if not scope.failures:
-            failed_at = job.ended or now
-            flying = {own} | {
-                str(other.id)
-                for other in self.books.running.values()
-                if other is not job and (other.granted or 0) < failed_at and scope.key in covered(other)
-            }
-            scope.cohort, scope.installations = sorted(flying) if len(flying) >= 2 else [], []
+            scope.installations = []
+        if not scope.failures or failed_at < scope.first_failure:
+            flying = {own, *(str(id) for id in self._in_flight(scope, failed_at) if id != job.id)}
+            scope.first_failure, scope.cohort = failed_at, sorted(flying) if len(flying) >= 2 else []
         scope.failures.setdefault(own, now)
         if job.request.program and job.request.program not in scope.installations:
             scope.installations = [*scope.installations[-1:], job.request.program]
@@ -183,12 +207,19 @@ class Breaker:
         else:
             self._changed(scope, f"execution {job.id} {what}")
 
+    def _in_flight(self, scope: Scope, when: float) -> list[int]:
+        running = self.books.running.values()
+        return [
+            *(job.id for job in running if (job.granted or 0) < when and scope.key in covered(job)),
+            *(past.id for past in self._flights if past.granted < when <= past.ended and scope.key in past.scopes),
+        ]
+
     def _open(self, scope: Scope, reason: str, now: float) -> None:
         base = self.books.policy.cooldown
         longest = max(MAX_COOLDOWN, base)
         scope.cooldown = min(2 * scope.cooldown or base, longest)
         scope.until = max(scope.until, now + min(scope.cooldown * self.random.uniform(1, 1.1), longest))
-        scope.phase, scope.reason, scope.last_canary = Phase.OPEN, reason, None
+        scope.phase, scope.reason, scope.tried = Phase.OPEN, reason, []
         self._changed(scope, f"{reason}; open for {format_time(scope.until - now)}")
 
     def _half_open(self, scope: Scope, detail: str) -> None:
@@ -197,10 +228,25 @@ class Breaker:
 
     def _close(self, scope: Scope, detail: str) -> None:
         """Clears the history, but not a canary that may still be running: no second one starts beside it."""
-        scope.phase, scope.reason, scope.last_canary = Phase.CLOSED, "", None
+        scope.phase, scope.reason, scope.tried = Phase.CLOSED, "", []
         scope.failures, scope.cohort, scope.installations = {}, [], []
         scope.cooldown = scope.until = 0
         self._changed(scope, detail)
 
     def _changed(self, scope: Scope, detail: str) -> None:
         self.books.effects.append(ScopeChanged(scope, detail))
+
+
+def _is_on_trial(scope: Scope, job: Job) -> bool:
+    return scope.phase is Phase.HALF_OPEN and job.id in scope.tried
+
+
+def _awaited_canary(scope: Scope, now: float) -> str:
+    if scope.canary is None:
+        return "a canary succeeds"
+    if scope.canary not in scope.tried:
+        return f"its last canary, execution {scope.canary}, ends and the next succeeds"
+    remedy, age = f"its canary, execution {scope.canary}, succeeds", now - scope.canary_since
+    if age >= SLOW_CANARY:
+        remedy += f" (after {format_time(age)} of running, `admit stop {scope.canary}` would let another try)"
+    return remedy

@@ -45,10 +45,11 @@ def keeps_workspace(job: Job) -> bool:
     return is_resumable(job) and bool((job.request.key and job.has_run) or job.steps or job.ticket)
 
 
-def check_resume(job: Job, command: tuple[str, ...], tenant: str | None) -> None:
+def check_resume(job: Job, command: tuple[str, ...], tenant: str | None, granted: Collection[str]) -> None:
+    """`granted` is what the config gives by now, which may make a repair needless."""
     if job.state not in FINAL:
         raise WrongState(f"execution {job.id} is still {job.state}; follow it with `admit wait {job.id}`", job.id)
-    if job.ticket and not job.ticket.repaired:
+    if job.ticket and not job.ticket.repaired and set(job.ticket.shortfall) - set(granted):
         raise WrongState(f"execution {job.id} is blocked until the operator runs {repair_command(job.ticket)}", job.id)
     if job.spent >= MAX_ATTEMPTS:
         raise _spent(job)

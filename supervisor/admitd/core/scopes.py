@@ -27,12 +27,13 @@ class Scope(Struct, kw_only=True, omit_defaults=True):
     reason: str = ""
     failures: dict[str, float] = {}  # when each distinct execution failed
     cohort: list[str] = []  # what was in flight at the first failure, if that was two or more
+    first_failure: float = 0
     installations: list[str] = []
     cooldown: float = 0
     until: float = 0
     canary: int | None = None  # stays set until that job is proved gone
     canary_since: float = 0
-    last_canary: int | None = None
+    tried: list[int] = []  # the latest canaries since it last opened: a result may come after the next has begun
 
     @property
     def key(self) -> ScopeKey:

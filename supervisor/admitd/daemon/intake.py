@@ -10,7 +10,7 @@ from admitd.core import durable, endings
 from admitd.core.effects import Recorded
 from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, WrongState
 from admitd.core.lifecycle import FINAL
-from admitd.core.model import Job, Outcome, Verdict
+from admitd.core.model import Job, Outcome, Owner, Verdict
 from admitd.core.quantities import MIB, format_size
 from admitd.core.request import Request, check_bytes, validate
 from admitd.daemon import settings
@@ -143,10 +143,10 @@ class Intake:
         self._callers.attach(job)
 
     def lacks(self, job: Job, needs: tuple[str, ...]) -> Verdict | None:
-        if not needs:
-            return None
-        granted = settings.granted(self._engine.config, job.owner, job.request.tenant, needs)
-        return durable.block(job, needs, granted, secrets.token_hex(4))
+        return durable.block(job, needs, self.granted(job, job.owner, needs), secrets.token_hex(4)) if needs else None
+
+    def granted(self, job: Job, owner: Owner, needs: tuple[str, ...]) -> set[str]:
+        return settings.granted(self._engine.config, owner, job.request.tenant, needs)
 
 
 def plain(request: Request) -> Request:

@@ -23,7 +23,9 @@ def main(arguments: Arguments) -> int:
         result = drive(
             steps.step(calls.link(), name, argv, arguments.get("needs") or (), _write, needs_output=not is_log)
         )
-    except (FileNotFoundError, PermissionError) as error:
+    except OSError as error:
+        if error.filename is None:  # not from the exec
+            raise
         terminal.say(Exit(0, error=error.errno or 0).complaint(argv[0], None) or str(error))
         return 127 if isinstance(error, FileNotFoundError) else 126
     if result.output_lost:

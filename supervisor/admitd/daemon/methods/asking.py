@@ -53,6 +53,9 @@ async def admit_group(daemon: Daemon, call: Call, parameters: methods.AdmitGroup
 async def plan(daemon: Daemon, call: Call, request: Request) -> Planned:
     engine = daemon.engine
     job = await daemon.intake.draft(call.peer, request)
+    if request.key and (earlier := daemon.intake.earlier(job)):
+        message = f"execution {earlier[0].id} has this key, so nothing new would be admitted"
+        return Planned(False, 0, [Blocker("key", message, "a new key")])
     try:
         engine.scheduler.check_possible([job])
     except NeverFits as error:
@@ -96,7 +99,7 @@ async def resume(daemon: Daemon, call: Call, parameters: methods.Resume) -> Admi
     await intake.writable()
     try:
         if parameters.inherit and not _is_repeat(job, parameters):
-            durable.check_resume(job, parameters.command, parameters.tenant)
+            _check_resume(daemon, call, job, parameters)
             intake.check_unconfined(peer, "a detached job")
             spool = await intake.store_spec(job, parameters.inherit)
             job = engine.records.get(parameters.id, peer)
@@ -114,9 +117,14 @@ def _is_repeat(job: Job, parameters: methods.Resume) -> bool:
     return parameters.token is not None and parameters.token == job.request.token
 
 
+def _check_resume(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume) -> None:
+    granted = daemon.intake.granted(job, call.peer.owner, job.ticket.shortfall if job.ticket else ())
+    durable.check_resume(job, parameters.command, parameters.tenant, granted)
+
+
 def _reopen(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume, spool: str | None) -> None:
     engine, intake, request = daemon.engine, daemon.intake, job.request
-    durable.check_resume(job, parameters.command, parameters.tenant)
+    _check_resume(daemon, call, job, parameters)
     if (latest := engine.records.by_key(job.owner.uid, request.tenant, request.key)) and latest.id != job.id:
         raise WrongState(f"the key of execution {job.id} has passed to execution {latest.id}", job.id)
     records = [daemon.workspaces.records.get(id) for id in job.workspaces]

@@ -2,7 +2,7 @@
 
 from admitd.core import durable
 from admitd.core.errors import Blocked, Conflict, LimitReached, WrongState
-from admitd.core.model import Happening, Job
+from admitd.core.model import Happening, Job, Outcome
 from admitd.core.quantities import MIB
 from admitd.daemon import views
 from admitd.daemon.connection import Call
@@ -45,7 +45,8 @@ async def begin_step(daemon: Daemon, call: Call, parameters: methods.BeginStep) 
         raise LimitReached(f"execution {job.id} has recorded {MAX_STEPS} steps; make them larger", job.id)
     if verdict := daemon.intake.lacks(job, parameters.needs):
         engine.scheduler.stop(job, verdict, engine.now())
-        job.verdict = verdict  # it names the latest ticket
+        if job.verdict and job.verdict.outcome is Outcome.BLOCKED:
+            job.verdict = verdict  # it names the latest ticket
         await _note(daemon, job, name, "blocked")
         raise Blocked(f"step {name!r} is blocked: {verdict.reason}", job.id)
     await _note(daemon, job, name, "started")

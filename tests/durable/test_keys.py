@@ -1,0 +1,116 @@
+"""A request with a key happens at most once."""
+
+import re
+
+import psutil
+import pytest
+
+from admitd import errors
+from tests.harness import TIMEOUT, eventually, until_exists
+
+COUNTED = ["sh", "-c", "echo run >>runs; exit 7"]
+GATED = ["sh", "-c", "echo run >>runs; until [ -e go ]; do sleep 0.05; done; exit 7"]
+
+
+def runs(site):
+    return (site.work / "runs").read_text().count("run") if (site.work / "runs").exists() else 0
+
+
+def is_connected(caller):
+    return bool(psutil.Process(caller.pid).net_connections("unix"))
+
+
+@pytest.mark.parametrize("kill", ["while they ask", "while it runs"])
+def test_fifty_racing_callers_run_it_once_and_all_get_its_status(daemon, kill):
+    if kill == "while they ask":
+        blocker = daemon.call("Admit", memory=1 << 30)["execution"]
+    callers = [daemon.spawn("run", "-m", "20M", "--key", "k", "--", *GATED) for _ in range(50)]
+    if kill == "while they ask":
+        assert all("waits" in caller.stderr.readline() for caller in callers)
+        daemon.restart().call("Clear", id=blocker["id"])
+    eventually(lambda: runs(daemon))
+    if kill == "while it runs":
+        eventually(lambda: all(is_connected(caller) for caller in callers))
+        daemon.restart()
+    (daemon.work / "go").touch()
+    said = [caller.communicate(timeout=TIMEOUT)[1] for caller in callers]
+    assert [caller.returncode for caller in callers] == [7] * 50, said
+    assert runs(daemon) == 1
+    assert sum("was not run again" in each for each in said) == 49
+
+
+def test_the_result_is_replayed_through_every_interface_after_a_restart(daemon):
+    daemon.admit("run", "--key", "k", "--", *COUNTED, status=7)
+    daemon.restart()
+    assert "execution 1 has this key" in daemon.admit("run", "--key", "k", "--", *COUNTED, status=7).stderr
+    assert daemon.submit("--key", "k", "--", *COUNTED) == 1
+    done = daemon.client().run(COUNTED, key="k", cwd=daemon.work)
+    assert (done.joined, done.returncode, done.execution.id) == (True, 7, 1)
+    reply = daemon.call("Admit", key="k", command=COUNTED, cwd=str(daemon.work))
+    assert (reply["joined"], reply["execution"]["exit_code"]) == (True, 7)
+    plan = daemon.call("Plan", key="k", command=COUNTED, cwd=str(daemon.work))
+    assert [blocker["kind"] for blocker in plan["blockers"]] == ["key"]
+    assert "settles it" in daemon.admit("resume", 1, status=125).stderr
+    assert runs(daemon) == 1
+
+
+def test_another_command_or_folder_is_a_conflict_and_another_tenant_is_not(daemon):
+    daemon.admit("run", "--key", "k", "--", *COUNTED, status=7)
+    for said in (
+        daemon.admit("run", "--key", "k", "--", "true", status=125).stderr,
+        daemon.admit("submit", "--key", "k", "--", *COUNTED, cwd=daemon.folder, status=125).stderr,
+    ):
+        assert len(set(re.findall(r"\b[0-9a-f]{64}\b", said))) == 2
+    with pytest.raises(errors.Conflict):
+        daemon.client().run(["true"], key="k", cwd=daemon.work)
+    assert daemon.wire().call("Admit", key="k")["error"] == "io.admitd.Admission.Conflict"
+    daemon.admit("run", "--key", "k", "--tenant", "other", "--", *COUNTED, status=7)
+    assert runs(daemon) == 2
+
+
+def test_a_stop_leaves_the_key_to_resume_in_the_callers_environment(daemon):
+    command = ["sh", "-c", 'echo run >>runs; [ -n "$GO" ] || exec sleep 600; echo "$GO in $(pwd)"']
+    id = daemon.submit("--key", "k", "--", *command)
+    eventually(lambda: runs(daemon))
+    assert "is still ALLOCATED" in daemon.admit("resume", id, status=125).stderr
+    daemon.admit("stop", id)
+    repeat = daemon.admit("run", "--key", "k", "--", *command, status=None)
+    assert repeat.returncode != 0 and f"`admit resume {id}`" in repeat.stderr
+    assert "another command" in daemon.admit("resume", id, "--", "true", status=125).stderr
+    assert "another tenant" in daemon.admit("resume", id, "--tenant", "other", status=125).stderr
+    assert daemon.admit("resume", id, env=daemon.env | {"GO": "new"}, cwd="/").stdout == f"new in {daemon.work}\n"
+    daemon.admit("run", "--key", "k", "--", *command)
+    assert runs(daemon) == 2
+    assert "resumed by its owner" in [event["detail"] for event in daemon.show(id)["history"]]
+
+
+def test_racing_resumes_run_it_once(daemon):
+    id = daemon.submit("--key", "k", "--", *GATED)
+    eventually(lambda: runs(daemon))
+    daemon.admit("stop", id)
+    racers = [daemon.spawn("resume", "--detach", id) for _ in range(4)]
+    assert sorted(racer.wait(TIMEOUT) for racer in racers) == [0, 125, 125, 125]
+    (daemon.work / "go").touch()
+    daemon.admit("wait", id, status=7)
+    assert runs(daemon) == 2
+
+
+def test_a_refusal_does_not_use_up_the_key_and_a_timeout_does(daemon):
+    with daemon.client().reserve(memory="1G"):
+        daemon.admit("run", "-m", "20M", "--max-wait", "0", "--key", "k", "--", *COUNTED, status=75)
+    daemon.admit("run", "--key", "k", "--", *COUNTED, status=7)
+    slow = until_exists(daemon.work / "never")
+    id = daemon.submit("--key", "slow", "--timeout", "0.1", "--", *slow)
+    daemon.admit("wait", id, status=124)
+    assert not daemon.show(id)["resumable"]
+
+
+def test_when_the_first_caller_dies_waiting_the_next_takes_over(daemon):
+    with daemon.client().reserve(memory="1G"):
+        first = daemon.spawn("run", "-m", "20M", "--key", "k", "--", *COUNTED)
+        daemon.reaches(2, "WAITING")
+        second = daemon.spawn("run", "-m", "20M", "--key", "k", "--", *COUNTED)
+        assert "execution 2 waits" in second.stderr.readline()
+        first.kill()
+        daemon.reaches(3, "WAITING")
+    assert (second.wait(TIMEOUT), runs(daemon)) == (7, 1)
