@@ -1,6 +1,7 @@
 """What a batch shows: each job's output in one piece, a progress bar on a terminal, and a closing summary."""
 
-import shutil
+import os
+import select
 import sys
 import time
 from collections import Counter
@@ -21,7 +22,9 @@ _LISTED = 20  # failed lines that the summary names
 
 class Tally:
     def __init__(self, total: int | None, *, quiet: bool) -> None:
-        self.waiting = self.running = 0
+        self.waiting = self.running = self.joined = 0
+        self.is_writing = False
+        self._open = {number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream}
         self._quiet, self._began, self._total = quiet, time.monotonic(), total
         self._outcomes: Counter[str] = Counter()
         self._failed: list[int] = []
@@ -51,13 +54,17 @@ class Tally:
         self._outcomes[outcome] += 1
         if outcome != "succeeded" and len(self._failed) < _LISTED:
             self._failed.append(line.number)
-        written = {number: file for number, file in output.items() if file.tell()}
+        written = {number: file for number, file in output.items() if file.tell() and number in self._open}
         if written or remarks:
             with self._bar_hidden():
                 for number, file in sorted(written.items()):
-                    self._copy(file, (sys.stdout if number == 1 else sys.stderr).buffer)
+                    self._copy(file, number)
                 for remark in remarks:
                     terminal.say(f"line {line.number} ({shorten(to_wire(line.command), 60)}): {remark}")
+
+    def say(self, message: str) -> None:
+        with self._bar_hidden():
+            terminal.say(message)
 
     def hide(self) -> None:
         if self._bar:
@@ -68,26 +75,33 @@ class Tally:
         if self._quiet and not self.failures:
             return
         count = self._outcomes.total()
-        summary = (
-            f"{count}{f' of {self._total}' if self._total not in (None, count) else ''} job{'' if count == 1 else 's'}"
-        )
-        summary = (
-            f"{'interrupted after ' if interrupted else ''}{summary} in {format_time(time.monotonic() - self._began)}"
-        )
+        total, took = self._total or count, format_time(time.monotonic() - self._began)
+        summary = f"{count}{f' of {total}' if total != count else ''} job{'s' * (total != 1)} in {took}"
+        if interrupted:
+            summary = f"interrupted after {summary}"
         if count:
             summary += ": " + ", ".join(f"{number} {outcome}" for outcome, number in self._outcomes.most_common())
+        if self.joined:
+            summary += f" ({self.joined} not run again, because of the key)"
         if self._failed:
             more = ", ..." if self.failures > len(self._failed) else ""
             summary += f"; see line{'s' * (self.failures > 1)} {', '.join(map(str, sorted(self._failed)))}{more}"
         terminal.say(summary)
 
-    def _copy(self, file: IO[bytes], target: IO[bytes]) -> None:
+    def _copy(self, file: IO[bytes], fd: int) -> None:
+        """After an error or a signal in here, nothing more is written to that descriptor."""
+        file.seek(-1, os.SEEK_END)
+        if self._bar and os.isatty(fd) and file.read(1) != b"\n":
+            file.write(b"\n")  # or the bar would be drawn over its last line
         file.seek(0)
-        shutil.copyfileobj(file, target)
-        file.seek(-1, 2)
-        if self._bar and target.isatty() and file.read(1) != b"\n":
-            target.write(b"\n")  # or the bar would be drawn over its last line
-        target.flush()
+        self._open.remove(fd)
+        self.is_writing = True
+        try:
+            while data := file.read(1 << 16):
+                _write(fd, data)
+        finally:
+            self.is_writing = False
+        self._open.add(fd)
 
     @contextmanager
     def _bar_hidden(self) -> Iterator[None]:
@@ -95,6 +109,14 @@ class Tally:
         yield
         if self._bar:
             self._bar.start()
+
+
+def _write(fd: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(fd, data) :]
+        except BlockingIOError:  # another program has made the descriptor non-blocking
+            select.select([], [fd], [])
 
 
 def _progress(total: int | None) -> "Progress":

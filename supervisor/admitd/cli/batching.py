@@ -1,0 +1,164 @@
+"""Keeps a window of a batch's lines in flight, wherever they run."""
+
+import os
+import resource
+import signal
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+from admitd.cli import ending
+from admitd.cli.lines import Line, Lines
+from admitd.cli.tally import Tally
+from admitd.core import errors
+from admitd.keeper.process import signal_pipe
+from admitd.protocol.link import Unreachable
+from admitd.protocol.ops import Op, Tasks, Wait, drive
+
+if TYPE_CHECKING:
+    from admitd.protocol.link import Json
+
+AHEAD = 64  # requests that wait at the daemon, so that it has small jobs to fill gaps with
+_DESCRIPTORS = 8  # for each job
+_FOR_ALL_LINES = (
+    Unreachable,
+    errors.InvalidRequest,
+    errors.NeverFits,
+    errors.CannotEnforce,
+    errors.NotPermitted,
+    errors.NoSuchExecution,
+    errors.WrongState,
+)
+_NOT_STARTED = {errors.DeadlineExceeded: "deadline-exceeded", errors.Blocked: "blocked", errors.Cancelled: "stopped"}
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    remarks: list[str]
+    joined: bool = False
+
+
+def verdict(execution: "Json", *, joined: bool) -> Verdict:
+    remarks = ending.remarks(execution)
+    if execution["exit_status"] and not execution["reason"] and execution["outcome"] != "unknown":
+        remarks.append(
+            f"killed by signal {execution['signal']}" if execution["signal"] else f"exit code {execution['exit_code']}"
+        )
+    outcome = execution["outcome"] or ("succeeded" if execution["exit_status"] == 0 else "failed")
+    return Verdict(outcome, remarks, joined)
+
+
+class Item:
+    """One line in flight. Whoever runs it calls `start`, and leaves what it wrote in `output`."""
+
+    def __init__(self, line: Line, wanted: "Json", on_start: Callable[[], None]) -> None:
+        self.line, self._on_start = line, on_start
+        self.wanted = wanted | {"key": f"{wanted['key']}:{line.number}"} if "key" in wanted else wanted
+        self.output: dict[int, IO[bytes]] = {}
+        self.started = False
+
+    def start(self) -> None:
+        if not self.started:
+            self.started = True
+            self._on_start()
+
+
+class Runner:
+    """Where the lines run. An exception thrown into `run` must stop the job before it is passed on."""
+
+    def run(self, item: Item) -> Op[Verdict]:
+        raise NotImplementedError
+
+    def meanwhile(self) -> list[Op[None]]:
+        return []
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
+class Batch:
+    def __init__(self, lines: Lines, wanted: "Json", jobs: int | None, tally: Tally, runner: Runner) -> None:
+        self._lines, self._wanted, self._tally, self._runner = lines, wanted, tally, runner
+        self._most = min(jobs or 1 << 30, max((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // _DESCRIPTORS, 1))
+        self._tasks = Tasks()
+        self._reading = self._exhausted = False
+        self._signals = {
+            int(number)
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            if signal.getsignal(number) != signal.SIG_IGN
+        }
+
+    def main(self) -> None:
+        for op in (self._watch_signals(), *self._runner.meanwhile()):
+            self._tasks.start(op)
+        if self._tally.has_bar:
+            self._tasks.start(self._draw())
+        self._feed()
+        try:
+            drive(self._tasks.run(lambda: self._exhausted and not self._tally.waiting + self._tally.running))
+        finally:
+            self._runner.close()
+
+    def _watch_signals(self) -> Op[None]:
+        """A signal is taken between two steps, never in the middle of one."""
+        signals = signal_pipe(self._signals)
+        for number in self._signals:
+            signal.signal(number, self._on_signal)
+        yield Wait([signals])
+        raise Interrupted(os.read(signals, 1)[0])
+
+    def _on_signal(self, number: int, _: object) -> None:
+        for each in self._signals:
+            signal.signal(each, signal.SIG_DFL)  # a second one ends the batch at once, and the daemon kills its jobs
+        if self._tally.is_writing:  # to a reader that may never read, such as a pager
+            raise Interrupted(number)
+
+    def _draw(self) -> Op[None]:
+        while True:
+            self._tally.refresh()
+            yield Wait(timeout=0.1)
+
+    def _has_room(self) -> bool:
+        return self._tally.waiting < AHEAD and self._tally.waiting + self._tally.running < self._most
+
+    def _feed(self) -> None:
+        if not self._reading and not self._exhausted and self._has_room():
+            self._reading = True
+            self._tasks.start(self._read())
+
+    def _read(self) -> Op[None]:
+        while self._has_room() and not self._exhausted:
+            if line := (yield from self._lines.next()):
+                self._tally.waiting += 1
+                self._tasks.start(self._job(Item(line, self._wanted, self._on_start)))
+            else:
+                self._exhausted = True
+        self._reading = False
+
+    def _on_start(self) -> None:
+        self._tally.waiting -= 1
+        self._tally.running += 1
+        self._feed()
+
+    def _job(self, item: Item) -> Op[None]:
+        tally = self._tally
+        try:
+            outcome, remarks, joined = yield from self._runner.run(item)
+        except _FOR_ALL_LINES:
+            raise
+        except errors.AdmitError as error:
+            outcome, remarks, joined = _NOT_STARTED.get(type(error), "refused"), [error.message], False
+        except KeyboardInterrupt:
+            if item.started:
+                tally.ended(item.line, "stopped", [], item.output)
+            raise
+        tally.waiting, tally.running = tally.waiting - (not item.started), tally.running - item.started
+        tally.joined += joined
+        tally.ended(item.line, outcome, remarks, item.output)
+        for file in item.output.values():
+            file.close()
+        self._feed()

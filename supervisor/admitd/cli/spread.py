@@ -1,0 +1,106 @@
+"""Runs a batch's lines on the workers of a Dask scheduler."""
+
+import io
+import os
+from concurrent.futures import CancelledError
+from contextlib import suppress
+
+import msgspec
+from distributed import Client, Future, KilledWorker
+
+from admitd.cli.batching import Item, Runner, Verdict, verdict
+from admitd.cli.tally import Tally
+from admitd.client.spawning import SHELL
+from admitd.core.errors import AdmitError
+from admitd.dask import Hosts, Result
+from admitd.dask.order import Order, completion
+from admitd.protocol.link import Unreachable
+from admitd.protocol.ops import Op, Wait, within
+
+_CONNECT_WITHIN = 10
+_STOP_WITHIN = 50.0
+
+
+class Spread(Runner):
+    def __init__(self, address: str, tally: Tally) -> None:
+        self._address, self._tally, self._folder = address, tally, os.getcwdb()
+        self._flying: dict[Future[Result], Item] = {}
+        self._stopping = False
+        try:
+            self._client = Client(address, timeout=_CONNECT_WITHIN, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise Unreachable(
+                f"no Dask scheduler answers at {address}: {error.__cause__ or error}. Check the address that "
+                "`dask scheduler` printed, and for tls:// the settings in distributed.comm.tls"
+            ) from None
+        try:
+            self._hosts = Hosts(self._client)
+        except ImportError as error:
+            raise Unreachable(f"{error} on the scheduler or a worker; install admitd[dask] on each") from None
+
+    def close(self) -> None:
+        self._client.close()
+
+    def meanwhile(self) -> list[Op[None]]:
+        return [self._follow()]
+
+    def run(self, item: Item) -> Op[Verdict]:
+        self._check_connected()
+        future = self._hosts.send(Order([SHELL, b"-c", item.line.command], self._folder, {}, item.wanted))
+        self._flying[future] = item
+        try:
+            yield from completion(future)
+        except GeneratorExit:
+            raise
+        except BaseException:
+            with suppress(AdmitError, OSError, RuntimeError):
+                self._stop_all()
+                yield from within(_STOP_WITHIN, completion(future))
+                if future.status == "finished" and self._collect(future, item).outcome == "stopped":
+                    item.start()
+            raise
+        del self._flying[future]
+        return self._collect(future, item)
+
+    def _collect(self, future: "Future[Result]", item: Item) -> Verdict:
+        try:
+            result: Result = future.result()
+        except KilledWorker:
+            return Verdict("unknown", ["Dask gave it up, because several workers were lost while they held it"])
+        except (CancelledError, OSError) as error:
+            self._check_connected()
+            raise AdmitError(f"Dask did not finish it: {error}") from None
+        for number, data in ((1, result.stdout), (2, result.stderr)):
+            item.output[number] = io.BytesIO(data)
+            item.output[number].seek(0, os.SEEK_END)
+        remarks = list(result.notes)
+        if result.execution:
+            remarks += verdict(msgspec.to_builtins(result.execution), joined=result.joined).remarks
+        return Verdict(result.outcome, [f"on {result.worker}: {remark}" for remark in remarks], result.joined)
+
+    def _stop_all(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            self._check_connected()
+            self._hosts.stop(self._flying)
+
+    def _check_connected(self) -> None:
+        if self._client.status != "running":
+            raise Unreachable(f"the Dask scheduler at {self._address} went away; its workers stop their jobs")
+
+    def _follow(self) -> Op[None]:
+        """Learns which jobs have started, and says so when there is nobody to run them."""
+        had_workers = True
+        while True:
+            yield Wait(timeout=0.1)
+            self._check_connected()
+            waiting = {future: item for future, item in self._flying.items() if not item.started}
+            with suppress(OSError):  # the next turn finds the scheduler gone
+                started = self._hosts.started(waiting) if waiting else set()
+                for future, item in waiting.items():
+                    if future.key in started:
+                        item.start()
+                has_workers = bool(self._hosts.workers())
+                if had_workers and not has_workers:
+                    self._tally.say(f"{self._address} has no workers; waiting for `dask worker {self._address}`")
+                had_workers = has_workers

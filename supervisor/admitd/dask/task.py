@@ -1,0 +1,157 @@
+"""The task that runs one command. It is a coroutine, so neither waiting nor running takes one of a worker's threads."""
+
+import asyncio
+import subprocess
+import time
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+from distributed import Reschedule, get_worker
+from distributed.worker_state_machine import SecedeEvent
+
+from admitd.client import aio
+from admitd.client.job import Command, Ending
+from admitd.client.piped import PipedRun
+from admitd.core import errors
+from admitd.core.quantities import MIB, format_size
+from admitd.dask.order import PLUGIN, Order, Result, completion
+from admitd.dask.plugin import Admission, Visit, command_for, parameters_for
+from admitd.protocol.link import Json, Unreachable
+from admitd.protocol.ops import Op
+from admitd.protocol.types import Execution
+
+if TYPE_CHECKING:
+    from admitd.client.job import Child
+
+PREFIX = "admit-"
+MAX_OUTPUT = 64 * MIB  # of each stream: a result lies in the worker's memory, which no daemon has admitted
+
+
+async def run(token: str, order: Order) -> Result:
+    key = PREFIX + token
+    plugin: Admission = get_worker().plugins[PLUGIN]
+    visit = plugin.visits[key] = Visit(key, order)
+    try:
+        return await _Attempt(plugin, visit).main()
+    except asyncio.CancelledError:
+        if visit.target:
+            await plugin.worker.scheduler.admitd_move(key=key, to=[visit.target])
+        elif visit.stopped:
+            return Result("stopped", None, plugin.worker.address)
+        raise Reschedule from None  # ignored if nobody wants the result any more
+    finally:
+        plugin.leave_queue(visit)
+        del plugin.visits[key]
+
+
+class _Attempt:
+    def __init__(self, plugin: Admission, visit: Visit) -> None:
+        self._plugin, self._visit, self._order = plugin, visit, visit.order
+        self._scheduler, self._address = plugin.worker.scheduler, plugin.worker.address
+        self._claimed = False
+        self._notes: list[str] = []
+
+    async def main(self) -> Result:
+        plugin, visit, wanted = self._plugin, self._visit, self._order.wanted
+        await plugin.join_queue(visit)
+        self._give_up_thread()
+        past = await self._scheduler.admitd_arrive(key=visit.key)
+        if lost := past["started_on"]:
+            if len(lost) > wanted.get("retry", 0):
+                note = "its worker was lost after it had started; with --retry it would have been run again"
+                return Result("unknown", None, lost[-1], notes=(note,))
+            self._notes.append(f"it was run again, because its worker {lost[-1]} was lost")
+        if not await self._has_key_here():
+            visit.stay(past["moves"])
+        left = {name: max(wanted[name] - past["waited"], 0) for name in ("max_wait", "deadline") if name in wanted}
+        try:
+            command = command_for(self._order)
+            return await self._run(command, parameters_for(self._order, command) | left)
+        except (errors.NeverFits, errors.CannotEnforce, Unreachable) as error:
+            if self._claimed:
+                raise
+            await self._refuse(error)
+        except errors.NotAdmitted:
+            plugin.leave_queue(visit)
+            others = await plugin.others()
+            if past["moves"] < len(others) and (target := await plugin.ask(self._order, "room", others)):
+                await self._move(target)
+            raise
+
+    def _give_up_thread(self) -> None:
+        """What `distributed.secede` does for a task that is a function."""
+        worker, key = self._plugin.worker, self._visit.key
+        if worker.state.tasks[key].state == "cancelled":
+            raise Reschedule
+        worker.handle_stimulus(SecedeEvent(key=key, compute_duration=0, stimulus_id=f"admitd-{time.time()}"))
+
+    async def _has_key_here(self) -> bool:
+        """Each daemon knows only its own keys, so a task goes to the one that has seen its key."""
+        if "key" not in self._order.wanted:
+            return False
+        home = await self._plugin.ask(self._order, "key", [self._address, *await self._plugin.others()])
+        if home and home != self._address:
+            await self._move(home)
+        return home is not None
+
+    async def _move(self, target: str) -> NoReturn:
+        await self._scheduler.admitd_move(key=self._visit.key, to=[target])
+        raise Reschedule
+
+    async def _refuse(self, error: errors.AdmitError) -> NoReturn:
+        self._plugin.leave_queue(self._visit)
+        reasons = await self._scheduler.admitd_refuse(key=self._visit.key, worker=self._address, why=error.message)
+        if reasons is None:
+            raise Reschedule
+        listed = " ".join(f"On {address}: {why}." for address, why in sorted(reasons.items()))
+        raise errors.NeverFits(f"no host can run it. {listed}")
+
+    async def _run(self, command: Command, parameters: Json) -> Result:
+        session = self._plugin.session
+        job = session.piped("Admit", parameters, command, (subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE))
+        job.new_sink = partial(SpooledTemporaryFile, 1 << 17)
+        job.spawn = partial(self._claim_and_spawn, job)  # type: ignore[method-assign]
+        try:
+            return self._result(job, await aio.drive(job.run()))
+        except asyncio.CancelledError:
+            if self._claimed and self._visit.stopped:
+                return self._result(job, None)
+            raise
+        finally:
+            session.give_back(job.link)
+            for file in job.captured.values():
+                file.close()
+
+    def _claim_and_spawn(self, job: PipedRun, command: Command, execution: Json) -> Op["Child"]:
+        """The scheduler learns of a start before it happens, so that no loss of a worker can hide one."""
+        if not self._claimed:
+            self._plugin.leave_queue(self._visit)
+            answer = asyncio.ensure_future(self._scheduler.admitd_claim(key=self._visit.key, worker=self._address))
+            yield from completion(answer)
+            if not answer.result():
+                raise Reschedule
+            self._claimed = True
+        return (yield from PipedRun.spawn(job, command, execution))
+
+    def _result(self, job: PipedRun, ending: Ending | None) -> Result:
+        stdout, stderr = self._output(job, 1), self._output(job, 2)
+        if ending and ending.unreported:
+            self._notes.append(f"its daemon could not be told how it ended: {ending.unreported}")
+        result = Result("unknown" if ending else "stopped", None, self._address, None, stdout, stderr, (*self._notes,))
+        if ending is None or ending.unreported:
+            return result
+        execution = msgspec.convert(ending.execution, Execution)
+        outcome = str(execution.outcome or ("succeeded" if execution.exit_status == 0 else "failed"))
+        return result._replace(
+            outcome=outcome, exit_status=execution.exit_status, execution=execution, joined=ending.joined
+        )
+
+    def _output(self, job: PipedRun, number: int) -> bytes:
+        if (file := job.captured.get(number)) is None:
+            return b""
+        if dropped := file.seek(max(file.tell() - MAX_OUTPUT, 0)):
+            stream = "stdout" if number == 1 else "stderr"
+            self._notes.append(f"the first {format_size(dropped)} of its {stream} are left out; write to a file")
+        return file.read()
