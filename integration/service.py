@@ -12,7 +12,7 @@ CONFIG = "/etc/admitd/config.toml"
 
 def hog(mebibytes):
     """A command that touches this much memory and exits. It starts far sooner than Python in an emulated guest."""
-    return ["dd", "if=/dev/zero", "of=/dev/null", f"bs={mebibytes}M", "count=1", "status=none"]
+    return ["dd", "if=/dev/zero", "of=/dev/null", f"bs={mebibytes}M", "count=1", "iflag=fullblock", "status=none"]
 
 
 class Gate:

@@ -5,10 +5,15 @@ import pytest
 from integration.hosts import Container
 from integration.hosts.project import GUEST_CHECKOUT
 
-WITHOUT_A_BACKEND = ("tests/core", "tests/workspace")
+WITHOUT_A_BACKEND = ("tests/core", "tests/workspace", "tests/manual", "tests/packaging")
 SELECTIONS = {
     "trixie": ["tests", *(f"--ignore={folder}" for folder in WITHOUT_A_BACKEND)],
-    "bookworm": ["tests/test_quick_start.py"],
+    "bookworm": [
+        "tests/test_quick_start.py",
+        "tests/run/test_inheritance.py",
+        "tests/run/test_endings.py",
+        "tests/run/test_reservations.py",
+    ],
 }
 
 

@@ -1,8 +1,8 @@
 """More work at once than the 2 GiB host can hold."""
 
 JOBS = 6
-# dd holds its buffer for as long as nothing reads the pipe.
-JOB = "dd if=/dev/zero bs=400M count=1 status=none | {{ head -c1 >/dev/null && sleep 2; }}; echo {} >>/run/finished"
+# dd holds its buffer for as long as nothing reads the pipe. Without fullblock, a pause would cut its read short.
+JOB = "dd if=/dev/zero bs=400M count=1 iflag=fullblock | {{ head -c1 >/dev/null && sleep 2; }}; echo {} >>/run/finished"
 BYSTANDER = "import time; held = b'x' * (450 << 20); print('ready', flush=True); time.sleep(900)"
 
 
@@ -12,6 +12,7 @@ def oom_kills(service):
 
 def test_a_burst_that_provokes_the_oom_killer_finishes_under_admitd(service):
     host = service.host
+    host.write("/run/finished", "")
     host.write("/run/burst", "".join(JOB.format(number) + "\n" for number in range(JOBS)))
     bystander, before = host.start(["python3", "-IS", "-c", BYSTANDER]), oom_kills(service)
     try:
@@ -19,6 +20,7 @@ def test_a_burst_that_provokes_the_oom_killer_finishes_under_admitd(service):
         service.admit("batch", "/run/burst")
         assert sorted(service.sh("cat /run/finished").split()) == [str(number) for number in range(JOBS)]
         assert oom_kills(service) == before
+        assert all(each["memory_peak"] >= 400 << 20 for each in service.json("list", "--all")[-JOBS:])
         assert bystander.returncode is None
 
         bare = host.start('while read -r line; do sh -c "${line/sleep 2/sleep 600}" & done </run/burst; wait')

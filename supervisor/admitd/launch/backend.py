@@ -102,7 +102,7 @@ class Backend:
         return []
 
     async def forget_unit(self, unit: str) -> None:
-        """Unload a failed unit."""
+        """Unload a unit that has failed, or that holds no process."""
 
     def close(self) -> None:
         pass

@@ -53,6 +53,9 @@ class Bus:
     def start(self, unit: str) -> str:
         return str(self._call(b"StartUnit", apply_signature(b"ss", [unit, "replace"])).decode())
 
+    def stop(self, unit: str) -> str:
+        return str(self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"])).decode())
+
     def set_properties(self, unit: str, properties: Properties) -> None:
         self._call(b"SetUnitProperties", apply_signature(b"sb", [unit, True]) + signature_array(properties))
 
@@ -61,6 +64,11 @@ class Bus:
         path = path_encode(_PATH + b"/unit", unit.encode())
         state = self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Unit", b"ActiveState", b"s")
         return state.decode(), self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Scope", b"Result", b"s").decode()
+
+    def scope_cgroup(self, unit: str) -> str:
+        """Empty unless it is active."""
+        path = path_encode(_PATH + b"/unit", unit.encode())
+        return str(self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Scope", b"ControlGroup", b"s").decode())
 
     def reset_failed(self, unit: str) -> None:
         self._call(b"ResetFailedUnit", apply_signature(b"s", [unit]))

@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from admitd.launch.bus import Bus, DBusBaseError
 
-_QUEUES_A_JOB = ("start", "start_transient")  # answered with the job's result, when the job is removed
+_QUEUES_A_JOB = ("start", "start_transient", "stop")  # answered with the job's result, when the job is removed
 
 
 def _text(value: bytes | str | None) -> str:

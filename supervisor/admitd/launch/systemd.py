@@ -1,7 +1,9 @@
 """The systemd backend: a transient scope for each attached or bound job, and a service for each detached one."""
 
 import asyncio
+import glob
 import os
+import time
 from contextlib import suppress
 from typing import Self
 
@@ -19,6 +21,8 @@ from admitd.launch.properties import Properties
 SLICE = "admit.slice"
 ELASTIC_SLICE = "admit-elastic.slice"
 SMALLEST_SERVICE = 16 * MIB
+_EXPORTS = "/run/systemd/units"  # what the system manager tells journald about each unit
+_SWEEP_EVERY = 10.0
 
 
 class SystemdBackend(Backend):
@@ -30,6 +34,7 @@ class SystemdBackend(Backend):
         self._cgroup = cgroup.rstrip("/")
         self._pid = pid
         self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
+        self._swept = 0.0
         self._backstop = 0
         self._backstop_turn = asyncio.Lock()
         self.controllers = cgroups.controllers(self._cgroup)
@@ -98,6 +103,8 @@ class SystemdBackend(Backend):
             ("CollectMode", "inactive-or-failed"),
             ("WorkingDirectory", "/"),
         ]
+        if time.monotonic() - self._swept > _SWEEP_EVERY:
+            self._sweep_log_fields()
         command = keeper.command("detached", orders)
         try:
             settings += properties.execute_as(job.owner, command) if self._pid == 1 else [properties.execute(command)]
@@ -160,11 +167,26 @@ class SystemdBackend(Backend):
         return []
 
     async def forget_unit(self, unit: str) -> None:
+        # A scope whose process died on the way in was never populated, so the manager waits for its end for ever.
+        with suppress(ManagerError, OSError):
+            cgroup = unit.endswith(".scope") and await self._manager.call("scope_cgroup", unit)
+            if cgroup and not cgroups.populated(cgroup):
+                await self._manager.call("stop", unit)
         with suppress(ManagerError):
             await self._manager.call("reset_failed", unit)
 
     def close(self) -> None:
         self._manager.close()
+        self._sweep_log_fields()
+
+    def _sweep_log_fields(self) -> None:
+        """The manager leaves a file in /run for each unit that had LogExtraFields. journald may yet read a new one."""
+        self._swept = time.monotonic()
+        for path in glob.glob(f"{_EXPORTS}/log-extra-fields:admit-*-{self._tag}.service") if self._pid == 1 else ():
+            with suppress(OSError):
+                ended = not os.path.lexists(f"{_EXPORTS}/invocation:{path.partition(':')[2]}")
+                if ended and time.time() - os.stat(path).st_mtime > _SWEEP_EVERY:
+                    os.unlink(path)
 
     def _common(self, job: Job) -> Properties:
         """Every user can read a unit's properties, so they hold nothing that the caller wrote."""
