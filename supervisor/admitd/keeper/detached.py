@@ -136,7 +136,8 @@ class Keeper:
         try:
             return unix_socket(self.orders["socket"])
         except OSError as error:
-            raise Unreachable(str(error), passing=True) from None
+            # A pending SIGTERM is the service manager's, which would wait for us at a logout or a shutdown.
+            raise Unreachable(str(error), passing=_signal.SIGTERM not in _signal.sigpending()) from None
 
 
 def _prefer_to_kill(pid: int) -> None:
