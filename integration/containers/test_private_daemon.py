@@ -74,3 +74,19 @@ def test_a_manager_without_pystemd_is_named_with_the_install_command(solo):
         assert status["backend"] == "process" and "pystemd" in status["problems"][0]["message"]
     finally:
         solo.admit("shutdown", "--cancel")
+
+
+def test_a_keeper_does_not_hold_up_a_logout_while_it_looks_for_the_daemon(solo):
+    gate, drop_in = Gate(solo.host), ".config/systemd/user/admit-.service.d/held.conf"
+    solo.host.write(drop_in, f"[Service]\nExecStartPre=sh -c '{gate.script}'\n", user=solo.user)
+    solo.sh("systemctl --user daemon-reload")
+    solo.admit("run", "--", "true")
+    daemon = solo.json("status")["pid"]
+    solo.submit("--", "true")
+    solo.host.wait_until(["pgrep", "--full", gate.path])
+    solo.sh(f"kill {daemon}")
+    solo.host.wait_until(f"! test -e /proc/{daemon}")
+    gate.open()
+    keeper = f"pgrep --uid {solo.user} --full 'keeper/__main__[.]py' --count"
+    solo.host.wait_until(f"(( $({keeper}) >= 2 ))")  # it has forked the command, and holds it
+    solo.sh("systemctl --user stop admit.slice", timeout=30)
