@@ -35,6 +35,26 @@ def test_cpu_pressure_only_slows_admission():
     assert (second.state, third.state) == (State.RESERVED, State.WAITING)
 
 
+def test_brief_jobs_widen_their_way_through_and_a_crowd_of_busy_ones_narrows_it():
+    world = World()
+    press(world, cpu=100)
+    for _ in range(100):
+        world.ask(MIB)
+    rounds = []
+    for _ in range(4):
+        jobs = [world.start(job) for job in world.granted]
+        world.advance(0.2)
+        for job in jobs:
+            world.end(job)
+        rounds.append(len(jobs))
+    assert rounds == [1, 2, 4, 8]
+    jobs = [world.start(job) for job in world.granted]
+    world.busy = {job.id for job in jobs}
+    world.advance(3, step=1)
+    world.end(jobs[0])
+    assert not world.granted
+
+
 def test_memory_pressure_stops_it():
     world = World()
     press(world, memory=50)

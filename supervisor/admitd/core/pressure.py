@@ -9,6 +9,7 @@ from admitd.core.model import Blocker
 CLOSE_AT = {"cpu": 60.0, "memory": 10.0, "io": 20.0}
 REOPEN_BELOW = {"cpu": 30.0, "memory": 2.0, "io": 5.0}
 WINDOW = 3.0
+BRIEF = 1.5  # a job that ends sooner has added little to the pressure, and has hardly suffered from it
 TRICKLE = 14.0  # under CPU or IO pressure the first in line goes within 15 s
 
 
@@ -66,6 +67,15 @@ class Gate:
                 self.closed.add(resource)
         if not self.closed:
             self.turns = 0
+
+    def make_way(self, ran_for: float, working_per_core: float, waiting: int) -> None:
+        """A job has ended behind the closed gate. One takes its place unless ours already crowd the cores.
+
+        Two do while that is seen to be harmless, or pressure from elsewhere would hold a whole batch to single file.
+        """
+        if working_per_core <= 2:
+            harmless = ran_for < BRIEF or (working_per_core < 1 and self.closed == {"cpu"})
+            self.turns = min(self.turns + 1 + harmless, max(waiting, 1) + 1)
 
     def went_through(self, now: float) -> None:
         self.turns = max(self.turns - 1, 0)

@@ -14,6 +14,7 @@ from admitd.core.guard import Guard, Usage
 from admitd.core.lifecycle import BOUND, FINAL, FOR_MEMORY
 from admitd.core.model import Blocker, Happening, Holder, Job, Outcome, State, Verdict
 from admitd.core.policy import Policy
+from admitd.core.pressure import BRIEF
 from admitd.core.quantities import format_size, format_time
 from admitd.core.request import MAX_ATTEMPTS
 from admitd.core.timers import Timers
@@ -163,8 +164,10 @@ class Scheduler:
         if job.peak and not job.exec_failed:
             complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not job.supervised)
             books.effects += books.sizes.learn(books.keys[job.id], job.peak, complete=complete)
-        if gate.closed and sum(other.busy for other in books.running.values()) <= 2 * books.policy.cores:
-            gate.turns = min(gate.turns + 1, 2 * books.policy.cores)
+        if gate.closed and job.started is not None:
+            others = (other for other in books.running.values() if other is not job)
+            working = sum(other.busy and now - (other.started or now) > BRIEF for other in others)
+            gate.make_way(now - job.started, working / books.policy.cores, books.waiting)
         if self._may_retry(job):
             detail = f"{endings.summary(job)}; retrying with twice the room"
             job.group, job.retries, job.spent = (), job.retries + 1, job.spent + 1
