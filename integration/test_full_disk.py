@@ -53,8 +53,8 @@ def test_queued_job_waits_for_room_for_its_log(sh):
     sh(f"for _ in $(seq 20); do admit run -- true; done; admit submit -m 1G -- {GATED}; admit submit -m 1G -- echo ok")
     sh(f"{until('[ -e ran ]')}; ln {DISK}/admitd/jobs/*.env {DISK}")  # so that the first job's end frees no block
     checkpoint = f"import sqlite3; sqlite3.connect('{DISK}/admitd/ledger.db').execute('PRAGMA wal_checkpoint(RESTART)')"
-    sh(f"""python3 -c "{checkpoint}"; {FILL}; touch go; {until('admit show 2 --json | grep -q "free space"')}""")
-    assert sh(f"rm {DISK}/filler; admit wait 2 && admit logs 2").stdout == "ok\n"
+    sh(f"""python3 -c "{checkpoint}"; {FILL}; touch go; {until('admit show 22 --json | grep -q "free space"')}""")
+    assert sh(f"rm {DISK}/filler; admit wait 22 && admit logs 22").stdout == "ok\n"
 
 
 def test_daemon_that_cannot_start_says_why(sh):

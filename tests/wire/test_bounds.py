@@ -1,6 +1,7 @@
 """Past each bound comes a typed refusal that names its setting, and nothing is stored."""
 
 import signal
+from contextlib import suppress
 
 import psutil
 
@@ -72,8 +73,13 @@ def test_unfinished_calls_but_not_waits(site):
 
 def test_connections(site):
     site.start(limits={"connections": 3})
-    wires = [site.wire() for _ in range(4)]
-    assert_refused(wires[-1].receive(), "connections")
+
+    def served():
+        with suppress(ConnectionError):
+            return not error_of((wire := site.wire()).call("List")) and wire
+
+    wires = [eventually(served) for _ in range(3)]
+    assert_refused(site.wire().receive(), "connections")
     assert "[limits] connections" in site.admit("status", status=125).stderr
     for wire in wires:
         wire.close()
