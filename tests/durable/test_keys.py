@@ -1,12 +1,14 @@
 """A request with a key happens at most once."""
 
 import re
+import subprocess
 
 import psutil
 import pytest
 
 from admitd import errors
-from tests.harness import TIMEOUT, eventually, until_exists
+from tests.harness import TIMEOUT, eventually, is_alive, until_exists
+from tests.restart.support import edited
 
 COUNTED = ["sh", "-c", "echo run >>runs; exit 7"]
 GATED = ["sh", "-c", "echo run >>runs; until [ -e go ]; do sleep 0.05; done; exit 7"]
@@ -114,3 +116,32 @@ def test_when_the_first_caller_dies_waiting_the_next_takes_over(daemon):
         first.kill()
         daemon.reaches(3, "WAITING")
     assert (second.wait(TIMEOUT), runs(daemon)) == (7, 1)
+
+
+def test_a_reboot_leaves_the_key_to_resume(daemon):
+    caller = daemon.spawn("run", "--key", "k", "--", *GATED)
+    eventually(lambda: runs(daemon))
+    holders = daemon.show(1)["holders"]
+    daemon.kill()
+    caller.kill()
+    (daemon.work / "go").touch()
+    eventually(lambda: not any(map(is_alive, holders)))
+    with edited(daemon, 1) as job:
+        for each in (job, job["caller"], *job["holders"]):
+            each["boot_id"] = "an-earlier-boot"
+    assert daemon.start().reaches(1, "RELEASED")["resumable"]
+    assert "`admit resume 1`" in daemon.admit("run", "--key", "k", "--", *GATED, status=125).stderr
+    daemon.admit("resume", 1, status=7)
+    assert runs(daemon) == 2
+
+
+def test_another_commit_is_a_conflict(daemon):
+    def git(*arguments):
+        identity = "-c", "user.name=Test", "-c", "user.email=test@example.com"
+        subprocess.run(["git", *identity, *arguments], cwd=daemon.work, check=True, capture_output=True)
+
+    git("init")
+    for status in (0, 125):
+        git("commit", "--allow-empty", "-m", "Next")
+        said = daemon.admit("run", "--key", "k", "--worktree", "--", "true", status=status).stderr
+    assert "another command, folder or commit" in said

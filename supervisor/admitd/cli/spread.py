@@ -1,6 +1,7 @@
 """Runs a batch's lines on the workers of a Dask scheduler."""
 
 import io
+import logging
 import os
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -26,6 +27,7 @@ class Spread(Runner):
         self._address, self._tally, self._folder = address, tally, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
         self._stopping = False
+        logging.disable(logging.ERROR)  # Dask logs tracebacks for what is reported here
         try:
             self._client = Client(address, timeout=_CONNECT_WITHIN, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -69,7 +71,7 @@ class Spread(Runner):
             return Verdict("unknown", ["Dask gave it up, because several workers were lost while they held it"])
         except (CancelledError, OSError) as error:
             self._check_connected()
-            raise AdmitError(f"Dask did not finish it: {error}") from None
+            return Verdict("unknown", [f"Dask did not finish it: {error}"])
         for number, data in ((1, result.stdout), (2, result.stderr)):
             item.output[number] = io.BytesIO(data)
             item.output[number].seek(0, os.SEEK_END)

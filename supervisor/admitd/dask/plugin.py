@@ -12,6 +12,7 @@ from distributed import Worker, WorkerPlugin
 from admitd.client import aio, request
 from admitd.client.job import Command
 from admitd.client.session import Session
+from admitd.client.spawning import KeeperServer
 from admitd.core import errors
 from admitd.core.text import from_wire, to_wire
 from admitd.dask.order import PLUGIN, Order
@@ -19,7 +20,7 @@ from admitd.protocol.link import Json
 
 MAX_WAITING = 64  # further tasks keep their threads, so Dask holds the rest back for whichever worker is free first
 FIRST_STAY, LONGEST_STAY = 0.2, 60.0  # a task waits this long before it moves, twice as long after each move
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0  # between two looks at other hosts
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.5  # between two looks at other hosts
 _ASKED = 3  # sizes and workers in one look
 _ANSWER_WITHIN = 10.0
 
@@ -54,12 +55,12 @@ def parameters_for(order: Order, command: Command) -> Json:
     return order.wanted | request.about_command(command.argv, command.folder, command.environment)
 
 
-class Admission(WorkerPlugin):
+class Admission(WorkerPlugin):  # type: ignore[misc]
     name = PLUGIN
     idempotent = True
 
     def setup(self, worker: Worker) -> None:
-        self.worker, self.session = worker, Session(None)
+        self.worker, self.session, self.keepers = worker, Session(None), KeeperServer()
         self.visits: dict[str, Visit] = {}
         self._waiting: set[Visit] = set()
         self._places = asyncio.Semaphore(MAX_WAITING)
@@ -73,6 +74,7 @@ class Admission(WorkerPlugin):
         if tasks:
             await asyncio.wait(tasks, timeout=_ANSWER_WITHIN)
         self.session.close()
+        self.keepers.close()
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         """Dask itself lets a cancelled task run on."""

@@ -19,7 +19,7 @@ class Entry:
     stopped: bool = False
 
 
-class Register(SchedulerPlugin):
+class Register(SchedulerPlugin):  # type: ignore[misc]
     name = PLUGIN
     idempotent = True
 
@@ -57,8 +57,8 @@ class Register(SchedulerPlugin):
 
     def claim(self, key: str, worker: str) -> bool:
         """Asked before the command starts. A worker that has been given up on is told no."""
-        task, entry = self._scheduler.tasks.get(key), self._entry(key)
-        if entry.stopped or not task or not task.processing_on or task.processing_on.address != worker:
+        entry = self._entry(key)
+        if entry.stopped or not self._is_on(key, worker):
             return False
         entry.started_on.append(worker)
         return True
@@ -67,11 +67,17 @@ class Register(SchedulerPlugin):
         return [key for key in keys if key in self._entries and self._entries[key].started_on]
 
     async def stop(self, keys: list[str]) -> list[str]:
-        """None of them starts from now on. Returns those that had."""
+        """None of them starts from now on. Returns those that had, and whose result is still to be had."""
         for key in keys:
             self._entry(key).stopped = True
         await self._scheduler.broadcast(msg={"op": "admitd_stop", "keys": keys}, on_error="ignore")
-        return self.started(keys)
+        return [key for key in self.started(keys) if self._is_on(key, self._entries[key].started_on[-1])]
+
+    def _is_on(self, key: str, worker: str) -> bool:
+        task = self._scheduler.tasks.get(key)
+        return bool(task) and any(
+            each and each.address == worker for each in (task.processing_on, *(task.who_has or ()))
+        )
 
     def _entry(self, key: str) -> Entry:
         return self._entries.setdefault(key, Entry()) if key in self._scheduler.tasks else Entry()

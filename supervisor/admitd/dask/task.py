@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import time
+from collections.abc import Callable
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, NoReturn
@@ -44,6 +45,14 @@ async def run(token: str, order: Order) -> Result:
     finally:
         plugin.leave_queue(visit)
         del plugin.visits[key]
+
+
+class _ClaimedRun(PipedRun):
+    claim: Callable[[], Op[None]]
+
+    def spawn(self, command: Command, execution: Json) -> Op["Child"]:
+        yield from self.claim()
+        return (yield from super().spawn(command, execution))
 
 
 class _Attempt:
@@ -110,9 +119,9 @@ class _Attempt:
 
     async def _run(self, command: Command, parameters: Json) -> Result:
         session = self._plugin.session
-        job = session.piped("Admit", parameters, command, (subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE))
-        job.new_sink = partial(SpooledTemporaryFile, 1 << 17)
-        job.spawn = partial(self._claim_and_spawn, job)  # type: ignore[method-assign]
+        streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
+        job = _ClaimedRun(session.take(), "Admit", parameters, command, self._plugin.keepers, streams)
+        job.new_sink, job.claim = partial(SpooledTemporaryFile, 1 << 17), self._claim
         try:
             return self._result(job, await aio.drive(job.run()))
         except asyncio.CancelledError:
@@ -124,7 +133,7 @@ class _Attempt:
             for file in job.captured.values():
                 file.close()
 
-    def _claim_and_spawn(self, job: PipedRun, command: Command, execution: Json) -> Op["Child"]:
+    def _claim(self) -> Op[None]:
         """The scheduler learns of a start before it happens, so that no loss of a worker can hide one."""
         if not self._claimed:
             self._plugin.leave_queue(self._visit)
@@ -133,7 +142,6 @@ class _Attempt:
             if not answer.result():
                 raise Reschedule
             self._claimed = True
-        return (yield from PipedRun.spawn(job, command, execution))
 
     def _result(self, job: PipedRun, ending: Ending | None) -> Result:
         stdout, stderr = self._output(job, 1), self._output(job, 2)
