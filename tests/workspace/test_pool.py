@@ -95,7 +95,7 @@ def test_scans_run_at_low_priority_in_bounded_numbers_and_hold_up_nothing_else(t
         await asyncio.gather(workers.call(ME, scan), workers.call(ME, scan))
         scanners = worker_processes()
         for scanner in scanners:
-            assert scanner.nice() >= 15
+            assert scanner.nice() >= 5
             assert tuple(scanner.ionice()) == (psutil.IOPRIO_CLASS_BE, 7)
             scanner.suspend()
         stuck = [asyncio.create_task(workers.call(ME, scan)) for _ in range(4)]

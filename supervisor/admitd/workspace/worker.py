@@ -45,7 +45,7 @@ _PROBLEMS: dict[int | None, Problem] = {
     errno.ENOTDIR: Problem.CONFLICT,
     errno.ENAMETOOLONG: Problem.INVALID,
 }
-_BACKGROUND_NICE = 15
+_BACKGROUND_NICE = 5  # much lower, and a busy host would put off for minutes the removals that its queue waits for
 
 
 def main() -> None:
