@@ -33,10 +33,10 @@ for _ in sys.stdin:
 
 
 def peer_python():
-    if not (VENV / "installed").exists() and (python := shutil.which("python3.12")):
-        if subprocess.run([python, "-m", "venv", VENV], timeout=300).returncode == 0:
-            subprocess.run([VENV / "bin/pip", "install", "-qq", PEER], check=True, timeout=600)
-            (VENV / "installed").touch()
+    python = None if (VENV / "installed").exists() else shutil.which("python3.12")
+    if python and subprocess.run([python, "-m", "venv", VENV], timeout=300).returncode == 0:
+        subprocess.run([VENV / "bin/pip", "install", "-qq", PEER], check=True, timeout=600)
+        (VENV / "installed").touch()
     return VENV / "bin/python" if (VENV / "installed").exists() else None
 
 

@@ -161,7 +161,7 @@ class Scheduler:
         books, gate = self.books, self.admission.gate
         outcome = job.outcome = lifecycle.outcome_of(job)
         loans.repay(books, job)
-        if job.peak and not job.exec_failed:
+        if (job.peak or outcome is Outcome.SUCCEEDED) and not job.exec_failed:  # too brief to sample is small too
             complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not job.supervised)
             books.effects += books.sizes.learn(books.keys[job.id], job.peak, complete=complete)
         if gate.closed and job.started is not None:

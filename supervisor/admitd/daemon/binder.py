@@ -109,12 +109,13 @@ class Binder:
             self._taken.discard(process.pid)
             done.set()
         self._check_reserved(job)
-        if job.granted != grant or (now := processes.try_stat(process.pid)) is None or now.holder != process.holder:
+        now = processes.try_stat(process.pid) if placement.cgroup else process  # only a move takes time
+        if job.granted != grant or now is None or now.holder != process.holder:
             raise BadHolder(f"pid {process.pid} ended while it was being bound", job.id)
         job.unit, job.cgroup, job.enforcement, notes = placement
         job.notes += notes
         job.supervised, job.kept = supervised, keeper is not None
-        job.members = [] if supervised else self._stragglers(job, process)
+        job.members = [] if supervised else self._stragglers(job, now)
         engine.scheduler.bind(job, [each.holder for each in (keeper, process) if each], engine.now())
         if not supervised:
             self._callers.detach(job)
@@ -136,7 +137,7 @@ class Binder:
 
     def _below(self, job: Job, process: Stat) -> list[Stat]:
         try:
-            found = descend([processes.stat(process.pid) or process], self._watch.holders, job.id)
+            found = descend([process], self._watch.holders, job.id)
         except OSError:
             return []
         return [stat for pid, stat in found.items() if pid != process.pid]
@@ -163,9 +164,10 @@ class Binder:
         process = processes.try_stat(pid)
         if process is None:
             raise BadHolder(f"there is no running process with pid {pid}", job.id)
-        if set(processes.status_numbers(pid, b"Uid:")) != {peer.uid}:
+        uids, thread_group = processes.status_lines(pid, b"Uid:", b"Tgid:")
+        if set(uids) != {peer.uid}:
             raise BadHolder(f"pid {pid} is not yours: all of its uids must be {peer.uid}", job.id)
-        if pid in (1, os.getpid(), self._engine.backend.launcher) or processes.status_numbers(pid, b"Tgid:") != [pid]:
+        if pid in (1, os.getpid(), self._engine.backend.launcher) or thread_group != [pid]:
             raise BadHolder(f"pid {pid} is the daemon, the service manager or a thread, and cannot be bound", job.id)
         if (other := self._watch.holding(process.holder)) or pid in self._taken:
             raise BadHolder(f"pid {pid} already holds {f'execution {other.id}' if other else 'an execution'}", job.id)

@@ -1,5 +1,6 @@
 """A caller that dies takes its attached requests with it."""
 
+import asyncio
 import os
 
 from admitd.core.effects import Recorded
@@ -9,11 +10,14 @@ from admitd.core.model import Holder, Job
 from admitd.daemon.engine import Engine
 from admitd.host import processes
 
+LINGER = 0.5  # a caller whose requests have ended is watched a little longer, since it often asks again
+
 
 class Callers:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._watched: dict[Holder, tuple[int, dict[int, Job]]] = {}
+        self._sweep: asyncio.TimerHandle | None = None
         engine.on(Recorded, self._on_event)
 
     def attach(self, job: Job) -> None:
@@ -35,19 +39,26 @@ class Callers:
     def detach(self, job: Job) -> None:
         caller, job.caller = job.caller, None
         if caller in self._watched:
-            pidfd, jobs = self._watched[caller]
-            jobs.pop(job.id, None)
-            if not jobs:
-                del self._watched[caller]
-                self._engine.loop.remove_reader(pidfd)
-                os.close(pidfd)
+            self._watched[caller][1].pop(job.id, None)
+            self._sweep = self._sweep or self._engine.loop.call_later(LINGER, self._forget_idle)
+
+    def _forget_idle(self) -> None:
+        self._sweep = None
+        for caller in [caller for caller, (_, jobs) in self._watched.items() if not jobs]:
+            self._forget(caller)
+
+    def _forget(self, caller: Holder) -> list[Job]:
+        pidfd, jobs = self._watched.pop(caller)
+        self._engine.loop.remove_reader(pidfd)
+        os.close(pidfd)
+        return list(jobs.values())
 
     def _on_event(self, effect: Recorded) -> None:
         if effect.job.state in FINAL and effect.job.caller:
             self.detach(effect.job)
 
     def _died(self, caller: Holder) -> None:
-        for job in list(self._watched[caller][1].values()):
+        for job in self._forget(caller):
             self._abandon(job)
         self._engine.settle()
 

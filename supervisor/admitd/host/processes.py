@@ -160,7 +160,11 @@ def written(pid: int) -> int:
     return field(try_read(f"/proc/{pid}/io"), b"write_bytes:") or 0
 
 
+def status_lines(pid: int, *names: bytes) -> list[list[int]]:
+    """Lines of /proc/PID/status that list numbers, such as `Uid:` or `NSpid:`."""
+    text = try_read(f"/proc/{pid}/status") or b""
+    return [[*map(int, text.partition(b"\n" + name)[2].partition(b"\n")[0].split())] for name in names]
+
+
 def status_numbers(pid: int, name: bytes) -> list[int]:
-    """A line of /proc/PID/status that lists several numbers, such as `Uid:` or `NSpid:`."""
-    line = (try_read(f"/proc/{pid}/status") or b"").partition(b"\n" + name)[2].partition(b"\n")[0]
-    return [int(word) for word in line.split()]
+    return status_lines(pid, name)[0]
