@@ -93,7 +93,7 @@ class Admission:
         self.wants_sample, self._passing_stopped = False, None
         held: list[tuple[Job, list[Blocker]]] = []
         found_first = False
-        for id in queue.heads(books.memory):
+        for id in queue.heads(books.memory, self._room()):
             job = books.jobs[id]
             if self._passing_stopped and job.parent is None and not job.weightless:
                 continue
@@ -120,6 +120,10 @@ class Admission:
         if not found_first:
             queue.first = None
         return held
+
+    def _room(self) -> int:
+        books = self.books
+        return -1 if books.paused or books.slots >= books.policy.max_running else max(books.memory.pool_room, 0)
 
     def _sample_may_help(self) -> bool:
         memory = self.books.memory

@@ -5,6 +5,7 @@ its cost follows the variety of what waits, not the amount.
 """
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -18,18 +19,20 @@ class Lane(NamedTuple):
     priority: int
     tenant: str | None
     shape: Hashable
+    least: int  # the pool's room that it needs at the very least; negative if it needs neither room nor a slot
 
 
-def size_class(size: int) -> tuple[int, int]:
-    """Sizes within an eighth of each other are equal here."""
-    bits = size.bit_length()
-    return bits, size >> max(bits - 4, 0)
+def size_class(size: int) -> int:
+    """Rounded down, so that sizes within an eighth of each other are equal."""
+    dropped = max(size.bit_length() - 4, 0)
+    return size >> dropped << dropped
 
 
 class Queue:
     def __init__(self) -> None:
         self._lanes: dict[Lane, list[int]] = {}
         self._lane_of: dict[int, Lane] = {}
+        self._priorities: Counter[tuple[int, int]] = Counter()
         self._turn = 0
         self._served: dict[int | tuple[int, str | None], int] = {}
         self.first: int | None = None  # it keeps that place until it goes, or its owner outranks it
@@ -39,12 +42,17 @@ class Queue:
         return len(self._lane_of)
 
     def add(self, job: Job, shape: Hashable) -> None:
-        lane = Lane(job.parent, job.owner.uid, job.request.priority, job.request.tenant, shape)
+        least = -1 if job.parent is not None or job.weightless else size_class(job.fixed or 0)
+        lane = Lane(job.parent, job.owner.uid, job.request.priority, job.request.tenant, shape, least)
         self._lane_of[job.id] = lane
+        self._priorities[lane.uid, lane.priority] += 1
         insort(self._lanes.setdefault(lane, []), job.id)
 
     def remove(self, job: Job) -> None:
         if lane := self._lane_of.pop(job.id, None):
+            self._priorities[lane.uid, lane.priority] -= 1
+            if not self._priorities[lane.uid, lane.priority]:
+                del self._priorities[lane.uid, lane.priority]
             ids = self._lanes[lane]
             del ids[bisect_left(ids, job.id)]
             if not ids:
@@ -58,8 +66,11 @@ class Queue:
         self._turn += 1
         self._served[job.owner.uid] = self._served[job.owner.uid, job.request.tenant] = self._turn
 
-    def heads(self, memory: MemoryBudget) -> list[int]:
-        """Nested requests; then the owner who holds least; by priority; the tenant who holds least; by age."""
+    def heads(self, memory: MemoryBudget, room: int) -> list[int]:
+        """Nested requests; then the owner who holds least; by priority; the tenant who holds least; by age.
+
+        While the first in line keeps its place, lanes that need more than `room` are left out unseen.
+        """
         served = self._served
 
         def rank(lane: Lane) -> tuple[int, ...]:
@@ -74,14 +85,15 @@ class Queue:
                 self._lanes[lane][0],
             )
 
-        lanes = sorted(self._lanes, key=rank)
-        heads = [self._lanes[lane][0] for lane in lanes]
-        if self.first is not None:
-            own = self._lane_of[self.first]
-            if self.first in heads and not any(lane.uid == own.uid and lane.priority > own.priority for lane in lanes):
-                heads.remove(self.first)
-                heads.insert(sum(lane.parent is not None for lane in lanes), self.first)
-        return heads
+        own = self._lane_of.get(self.first or 0)
+        if own is None or self._lanes[own][0] != self.first or self._is_outranked(own):
+            return [self._lanes[lane][0] for lane in sorted(self._lanes, key=rank)]
+        lanes = sorted([lane for lane in self._lanes if lane.least <= room and lane != own], key=rank)
+        lanes.insert(sum(lane.parent is not None for lane in lanes), own)
+        return [self._lanes[lane][0] for lane in lanes]
+
+    def _is_outranked(self, own: Lane) -> bool:
+        return any(uid == own.uid and priority > own.priority for uid, priority in self._priorities)
 
     def position(self, job: Job) -> int | None:
         """Its place by priority and age. Fair turns and passing can move it either way."""
