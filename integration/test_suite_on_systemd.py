@@ -13,6 +13,7 @@ SELECTIONS = {
         "tests/run/test_inheritance.py",
         "tests/run/test_endings.py",
         "tests/run/test_reservations.py",
+        "tests/restart/test_detached.py",
     ],
 }
 
