@@ -65,14 +65,14 @@ class Completed(subprocess.CompletedProcess[Any]):
     joined: bool = False
 
 
-def _argv(args: Args, shell: bool = False) -> list[bytes]:
+def argv_of(args: Args, shell: bool = False) -> list[bytes]:
     argv = [os.fsencode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
     if not argv or any(b"\0" in word for word in argv):
         raise InvalidRequest("the command is empty, or holds a NUL character")
     return [SHELL, b"-c", *argv] if shell else argv
 
 
-def _command(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | None) -> Command:
+def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | None) -> Command:
     environment = dict(os.environb) if env is None else {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
     if env is not None and any(
         b"=" in name or not name or b"\0" in name + value for name, value in environment.items()
@@ -168,7 +168,7 @@ class Session:
             raise ValueError("capture_output excludes stdout and stderr, and input excludes stdin")
         if subprocess.STDOUT in (stdin, stdout):
             raise ValueError("only stderr can be STDOUT")
-        command = _command(_argv(args, shell), cwd, env)
+        command = command_of(argv_of(args, shell), cwd, env)
         if resume is None:
             method, parameters = "Admit", request.parameters(options) | _about(command)
         else:
@@ -203,7 +203,7 @@ class Session:
         **options: Unpack[Options],
     ) -> Op[Execution]:
         """Queue a detached job, and return as soon as that is on disk."""
-        command = _command(_argv(args, shell), cwd, env)
+        command = command_of(argv_of(args, shell), cwd, env)
         inherit = request.inheritance(command.environment)
         return self._one(
             "Submit", **request.parameters(options), **_about(command), inherit=inherit, token=request.token()
@@ -214,7 +214,7 @@ class Session:
     ) -> Op[Completed | Execution]:
         """Run an unsettled execution again, in this process's environment: as `run` does, or as `submit` does."""
         if detach:
-            inherit = request.inheritance(_command([], None, env).environment)
+            inherit = request.inheritance(command_of([], None, env).environment)
             return (yield from self._one("Resume", id=id, inherit=inherit, token=request.token()))
         recorded = yield from self.show(id)
         in_worktree = recorded.workspace != recorded.scratch
@@ -228,7 +228,7 @@ class Session:
         link, output = self.take(), io.BytesIO()
         try:
             needs = [needs] if isinstance(needs, str) else needs
-            result = yield from steps.step(link, name, _argv(args, shell), needs, output.write, needs_output=True)
+            result = yield from steps.step(link, name, argv_of(args, shell), needs, output.write, needs_output=True)
         finally:
             self.give_back(link)
         return subprocess.CompletedProcess(args, result.returncode, output.getvalue())

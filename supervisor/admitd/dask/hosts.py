@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from distributed import Client, Future
 
 from admitd.client import request
-from admitd.client.session import Args, Options, Text, _argv, _command
+from admitd.client.session import Args, Options, Text, argv_of, command_of
 from admitd.core.errors import InvalidRequest
 from admitd.dask import task
 from admitd.dask.order import Order, Result
@@ -45,7 +45,7 @@ class Hosts:
 
         Cancelling the future stops the command, and so does dropping it.
         """
-        command = _command(_argv(args, shell), None, env or {})
+        command = command_of(argv_of(args, shell), None, env or {})
         folder = os.path.abspath(os.fsencode(cwd or "."))
         return self.send(Order(list(command.argv), folder, dict(command.environment), request.parameters(options)))
 
