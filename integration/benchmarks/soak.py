@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 from random import Random
 
 import psutil
@@ -64,6 +65,7 @@ def churn(site, seconds, random):
 
 def leaks(site, descriptors):
     daemon = psutil.Process(site.daemon.pid)
+    open_now = daemon.num_fds()  # before any call of this function's own
     own = {daemon, *(child for child in daemon.children() if "admitd.launch.helper" in child.cmdline())}
     strays = [
         each for each in psutil.Process().children(recursive=True) if each not in own and each.status() != "zombie"
@@ -74,7 +76,7 @@ def leaks(site, descriptors):
         units = subprocess.run(command, capture_output=True, timeout=30, check=True).stdout.splitlines()
     memory = site.status()["memory"]
     return {
-        "Descriptors": max(daemon.num_fds() - descriptors, 0),
+        "Descriptors": max(open_now - descriptors, 0),
         "Units": len(units),
         "Processes": len(strays),
         "Folders and files": len([*site.state.glob("workspaces/*/*"), *site.state.glob("jobs/*.env")]),
@@ -99,7 +101,8 @@ def main():
         try:
             eventually(lambda: time.sleep(1) or not any(leaks(site, descriptors).values()), 30)
         except AssertionError:
-            print(site.admit("list").stdout, *sorted(os.listdir(site.state / "jobs"))[-5:], sep="\n")
+            print(site.admit("list").stdout, *map(os.readlink, Path(f"/proc/{site.daemon.pid}/fd").iterdir()), sep="\n")
+            time.sleep(1)
         found = leaks(site, descriptors)
         rows = [*counts.items(), *((f"Leaked: {name.lower()}", count) for name, count in found.items())]
         table(

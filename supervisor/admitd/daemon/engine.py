@@ -30,7 +30,9 @@ ANY = 0  # in place of an id: wake at every execution's events
 
 
 class Engine:
-    def __init__(self, config: Config, ledger: Ledger, backend: Backend, write_entry: Callable[[Entry], None]) -> None:
+    def __init__(
+        self, config: Config, ledger: Ledger, backend: Backend, write_entries: Callable[[list[Entry]], None]
+    ) -> None:
         self.config, self.ledger, self.backend = config, ledger, backend
         self.loop = asyncio.get_running_loop()
         self.uid = os.geteuid()
@@ -46,8 +48,8 @@ class Engine:
         self.before_admitting: list[Callable[[], None]] = []
         self.after_settling: list[Callable[[], None]] = []
         self.followers: list[Callable[[Job, Notice], None]] = []  # told of each event once it is committed
-        self._write_entry = write_entry
-        self._unpublished: list[tuple[Entry, Job | None, Notice | None]] = []
+        self._write_entries = write_entries
+        self._unpublished: list[tuple[Entry, tuple[Job, Notice] | None]] = []
         self._handlers: dict[type, list[Callable[[Any], None]]] = {}
         self._watchers: dict[int, set[Call]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -145,9 +147,9 @@ class Engine:
         for call in (*self._watchers.get(id, ()), *self._watchers.get(ANY, ())):
             call.nudge()
 
-    def publish(self, entry: Entry, job: Job | None = None, notice: Notice | None = None) -> None:
+    def publish(self, entry: Entry, about: tuple[Job, Notice] | None = None) -> None:
         """The journal and the followers hear only of what is on disk, or could not be put there."""
-        self._unpublished.append((entry, job, notice))
+        self._unpublished.append((entry, about))
         if len(self._unpublished) == 1:
             self.loop.call_soon(self._publish_after_commit)
 
@@ -155,13 +157,12 @@ class Engine:
         batch, self._unpublished = self._unpublished, []
 
         def send() -> None:
-            for entry, job, notice in batch:
-                self._write_entry(entry)
-                for follower in self.followers if job and notice else ():
-                    assert job and notice
-                    follower(job, notice)
+            self._write_entries([entry for entry, _ in batch])
+            for follower in list(self.followers):
+                for about in filter(None, (about for _, about in batch)):
+                    follower(*about)
 
-        # One turn of the loop later, so that the replies which wait for the same commit go first.
+        # A turn of the loop later, so that the replies which wait for the same commit go first.
         self.ledger.writer.after_commit(lambda _: self.loop.call_soon(self.loop.call_soon, send))
 
     def _record(self, effect: Recorded) -> None:
@@ -171,7 +172,7 @@ class Engine:
         if event.state in FINAL and effect.outcome and event.what.name == event.state.name:
             self.outcomes[effect.outcome] += 1
         notice = Notice(job.id, event.time, event.what, event.state, effect.outcome, event.detail)
-        self.publish(journal.of_event(effect, self.books.memory), job, notice)
+        self.publish(journal.of_event(effect, self.books.memory), (job, notice))
         self.wake(job.id)
 
     def _record_scope(self, effect: ScopeChanged) -> None:

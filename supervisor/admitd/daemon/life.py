@@ -30,12 +30,12 @@ LAST_REPLIES = 2.0  # how long an exit waits for calls that are about to be answ
 
 async def serve(site: Site, config: Config, activated: list[socket.socket], *, exit_when_idle: bool) -> None:
     async with AsyncExitStack() as stack:
-        write_entry = open_journal(site.state)
+        write_entries = open_journal(site.state)
         ledger = Ledger(f"{site.state}/ledger.db")
         stack.callback(ledger.close)
         backend, problems = await _open_backend(config, ledger.setting("tag") or "")
         stack.callback(backend.close)
-        engine = Engine(config, ledger, backend, write_entry)
+        engine = Engine(config, ledger, backend, write_entries)
         daemon, notifier = Daemon(engine, site, problems), Notifier(engine)
         stack.push_async_callback(_wind_down, daemon)
         daemon.adopt()
