@@ -1,4 +1,4 @@
-"""The job mixes of the packing benchmark, for a 3 GiB line. The core's tests play the same ones on a simulated clock."""
+"""The job mixes of the packing benchmark, for a 3 GiB line. The tests of core play them on a simulated clock."""
 
 from random import Random
 from typing import NamedTuple
