@@ -29,6 +29,11 @@ DEFAULTS = {
     "launch": {"backend": BACKEND, "grace": "0.5s"},
 }
 
+# A run that was started with `&` or nohup ignores these, and so would every process that a test sends them to.
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, signal.default_int_handler if _number == signal.SIGINT else signal.SIG_DFL)
+
 
 def eventually(check, timeout=TIMEOUT):
     """The first true value of `check()`."""
