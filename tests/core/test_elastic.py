@@ -162,3 +162,27 @@ def test_the_backstop_is_what_fixed_jobs_leave_and_a_margin():
     world = World(4 * GIB)
     world.run(GIB)
     assert 3 * GIB + world.books.policy.tolerance < world.books.memory.backstop < 3.5 * GIB
+
+
+def test_a_paused_parent_runs_again_when_nothing_else_is_left_to_free_room():
+    world = World(4 * GIB, total=GIB + 256 * MIB)
+    other, parent = world.run(600 * MIB, use=600 * MIB), world.run(use=10 * MIB)
+    world.ask(2 * GIB, parent=parent)
+    world.use[parent.id] = 450 * MIB
+    world.sample()
+    assert parent.paused is not None
+    world.foreign = 600 * MIB
+    world.end(other)
+    world.sample()
+    assert parent.paused is None
+
+
+def test_a_runaway_does_not_size_its_relatives():
+    world = World(GIB)
+    learn(world, 20 * MIB, command=("python3", "-c", "small"))
+    runaway = world.run(use=2 * GIB, command=("python3", "-c", "leak"))
+    world.sample()
+    world.end(runaway)
+    assert runaway.outcome is Outcome.MEMORY_LIMIT
+    world.run(100 * MIB)
+    assert world.ask(command=("python3", "-c", "other")).state is State.RESERVED

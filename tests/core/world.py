@@ -40,8 +40,6 @@ class World:
         return self.ask_together(self.draft(*arguments, **options))[0]
 
     def ask_together(self, *jobs):
-        for job in jobs if len(jobs) > 1 else ():
-            job.group = tuple(each.id for each in jobs)
         self.scheduler.enqueue(list(jobs), self.now)
         self.settle()
         return jobs

@@ -35,7 +35,7 @@ def test_an_overrun_ends_that_job_alone(shared):
     execution = newest(shared)
     (message,) = result.stderr.splitlines()
     assert f"execution {execution['id']}:" in message and "limit of 30M" in message and "peak" in message
-    assert "-m 60M" in message
+    assert "Raise it, as in -m " in message
     assert execution["outcome"] == "memory-limit" and execution["memory_peak"] >= 30 * MIB
     (shared.work / "go").touch()
     assert (sibling.communicate(timeout=TIMEOUT), sibling.returncode) == (("", ""), 0)

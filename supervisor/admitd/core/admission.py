@@ -29,7 +29,7 @@ class Admission:
         self._passing_stopped: Blocker | None = None
 
     def check_possible(self, jobs: list[Job]) -> None:
-        policy = self.books.policy
+        policy, jobs = self.books.policy, [job for job in jobs if not job.weightless]
         size = sum(job.fixed if job.fixed is not None else min(SMALLEST, policy.pool) for job in jobs)
         if size > policy.pool:
             raise NeverFits(
@@ -49,24 +49,28 @@ class Admission:
             blockers.append(Blocker("draining", "the daemon is draining", "the operator runs `admit drain --undo`"))
         if job.weightless:
             return Decision([0] * len(jobs), 0, blockers)
+        # A group ends with the members that need no memory, and they take no part in the rest.
+        weightless = [0 for member in jobs if member.weightless]
+        jobs = jobs[: len(jobs) - len(weightless)]
         if job.parent is None:
             blockers += self._host_blockers(jobs, now)
         spare = books.policy.pool - sum(member.fixed or 0 for member in jobs)
         most = spare // max(sum(member.elastic for member in jobs), 1)  # or a group's guesses could never fit
         sizes = [member.fixed or min(self._guess(member), most) for member in jobs]
-        borrowed = min(loans.lendable(books, job), sum(sizes))
+        nested = sum(size for member, size in zip(jobs, sizes, strict=True) if member.parent is not None)
+        borrowed = min(loans.lendable(books, job), nested)
         alone = self._alone(job)
         if alone and job.elastic and len(jobs) == 1 and books.memory.fresh:
             # Waiting would free nothing, so it starts in whatever room there is.
             least = min(SMALLEST, books.memory.pool_room + borrowed)
             if least > 0:
                 sizes = [min(sizes[0], max(borrowed + books.memory.room, least))]
-                return Decision(sizes, min(borrowed, sizes[0]), blockers)
+                return Decision(sizes + weightless, min(borrowed, sizes[0]), blockers)
         if needed := sum(sizes) - borrowed:
             blockers += books.memory.blockers(needed)
         if any(member.elastic for member in jobs) and not alone:
             blockers += books.memory.guess_blockers(sum(sizes), job.expected)
-        return Decision(sizes, borrowed, blockers)
+        return Decision(sizes + weightless, borrowed, blockers)
 
     def explain(self, jobs: list[Job], now: float) -> Decision:
         """The decision on the latest sample, and the queue's own reason if nothing else holds the request."""

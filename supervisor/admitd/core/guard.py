@@ -3,7 +3,7 @@
 Only a job that is past its reservation is ever paused or stopped here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from admitd.core import loans
@@ -19,6 +19,7 @@ SETTLE_GUESS_AFTER = 10.0
 SETTLE_KNOWN_AFTER = 60.0  # a learned size stands for a peak that may be still to come
 STALL = 60.0
 TRACE_POINTS = 64
+_PAST_POOL = "Make the job smaller, or raise [memory] pool"
 
 
 class Usage(NamedTuple):
@@ -60,7 +61,7 @@ class Guard:
             if job.elastic:
                 elastic.append(job)
             elif job.enforcement == "sampled" and job.credit > job.reserved:
-                books.condemn(job, over_limit(job), now, at_once=True)
+                books.condemn(job, over_limit(job, books.policy.pool), now, at_once=True)
         if elastic:
             self._follow(elastic, now)
             self._evict(elastic, now)
@@ -108,7 +109,9 @@ class Guard:
                 self._resume(job, f"with {format_size(job.reserved)} reserved", now)
             elif job.id == leader and not self._better_wait(job):
                 self._resume(job, "as the largest, which always runs", now)
-            elif job.paused is None and now >= job.spared_until and not self._would_stop_all(job):
+            elif self._would_stop_all(job):
+                self._resume(job, "as no other job is left to free room", now)
+            elif job.paused is None and now >= job.spared_until:
                 job.paused, job.pauses = now, job.pauses + 1
                 if not books.paused:
                     self._progress = now
@@ -148,13 +151,13 @@ class Guard:
             self.books.effects.append(Resume(job))
             self.books.record(job, Happening.RESUMED, why, now)
 
-    def _others(self, job: Job) -> list[Job]:
+    def _others(self, job: Job) -> Iterator[Job]:
         """The running jobs whose end would free room for this one."""
         family = {ancestor.id for ancestor in self.books.ancestors(job)} | {job.id}
-        return [other for other in self.books.running.values() if other.id not in family and other.paused is None]
+        return (other for other in self.books.running.values() if other.id not in family and other.paused is None)
 
     def _would_stop_all(self, job: Job) -> bool:
-        return not self._others(job)
+        return next(self._others(job), None) is None
 
     def _better_wait(self, leader: Job) -> bool:
         """At the line the largest job has two futures: wait for others that are at work, or be evicted."""
@@ -182,16 +185,18 @@ class Guard:
             return
         self._progress = now
         victim = past[-1]
-        verdict = over_pool(victim, policy.pool) if victim.credit > policy.pool else evicted(victim, why)
+        verdict = over_pool(victim, policy.pool) if victim.credit > policy.pool else evicted(victim, why, policy.pool)
         books.condemn(victim, verdict, now, at_once=True)
 
 
-def over_limit(job: Job) -> Verdict:
+def over_limit(job: Job, pool: int) -> Verdict:
     lent = " (the rest was lent to nested jobs)" if job.reserved < (job.fixed or 0) else ""
+    limit = job.fixed or job.reserved
+    advice = f"Raise it, as in -m {_twice(max(limit, job.peak), pool)}, or leave -m out to let it grow"
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit of {format_size(job.reserved)}{lent}, with a peak of {format_size(job.peak)}. "
-        f"Raise it, as in -m {format_size(2 * (job.fixed or job.reserved))}, or leave -m out to let it grow",
+        f"{advice if max(limit, job.peak) < pool else _PAST_POOL}",
     )
 
 
@@ -199,13 +204,18 @@ def over_pool(job: Job, pool: int) -> Verdict:
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit, the whole {format_size(pool)} pool, with a peak of {format_size(job.peak)}. "
-        "Make the job smaller, or raise [memory] pool",
+        f"{_PAST_POOL}",
     )
 
 
-def evicted(job: Job, why: str) -> Verdict:
+def evicted(job: Job, why: str, pool: int) -> Verdict:
     return Verdict(
         Outcome.EVICTED,
         f"evicted at a peak of {format_size(job.peak)}, past its {format_size(job.reserved)} reservation, because "
-        f"{why}. Run it again with --retry 1, or reserve its room, as in -m {format_size(2 * job.peak)}",
+        f"{why}. Run it again with --retry 1, or reserve its room, as in -m {_twice(job.peak, pool)}",
     )
+
+
+def _twice(size: int, pool: int) -> str:
+    """A size to suggest. One near the pool's could be rounded past it, and be refused."""
+    return format_size(2 * size) if 2 * size < pool - pool // 100 else "100%"

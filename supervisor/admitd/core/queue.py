@@ -12,6 +12,8 @@ from typing import NamedTuple
 from admitd.core.memory import MemoryBudget
 from admitd.core.model import Job
 
+TURNS_KEPT = 4096  # owners and tenants; one that was served longer ago ranks as one that never was
+
 
 class Lane(NamedTuple):
     parent: int | None
@@ -64,7 +66,11 @@ class Queue:
 
     def served(self, job: Job) -> None:
         self._turn += 1
-        self._served[job.owner.uid] = self._served[job.owner.uid, job.request.tenant] = self._turn
+        for key in (job.owner.uid, (job.owner.uid, job.request.tenant)):
+            self._served.pop(key, None)
+            self._served[key] = self._turn
+        while len(self._served) > TURNS_KEPT:
+            del self._served[next(iter(self._served))]
 
     def heads(self, memory: MemoryBudget, room: int) -> list[int]:
         """Nested requests; then the owner who holds least; by priority; the tenant who holds least; by age.

@@ -10,6 +10,7 @@ from admitd.core.books import Books
 from admitd.core.breaker import Breaker
 from admitd.core.disk import KINDS, DiskBudget
 from admitd.core.effects import Changed, Effect, Recorded
+from admitd.core.errors import NeverFits
 from admitd.core.guard import Guard, Usage
 from admitd.core.lifecycle import BOUND, FINAL, FOR_MEMORY
 from admitd.core.model import Blocker, Happening, Holder, Job, Outcome, State, Verdict
@@ -33,16 +34,22 @@ class Scheduler:
         self.admission = Admission(self.books)
         self.guard = Guard(self.books)
         self.timers = Timers()
-        self._dependents: dict[int, list[Job]] = {}
+        self._dependents: dict[int, dict[int, Job]] = {}
         self._ended: deque[Job] = deque()
 
     def configure(self, policy: Policy, now: float) -> None:
         books = self.books
         books.policy = books.memory.policy = policy
-        for job in list(books.jobs.values()):
-            if job.state is State.WAITING and (job.fixed or 0) > policy.pool:
-                reason = f"{format_size(job.fixed or 0)} can never fit: the pool is now {format_size(policy.pool)}"
-                self.stop(job, Verdict(Outcome.REFUSED, reason), now)
+        self.refuse_impossible(now)
+
+    def refuse_impossible(self, now: float) -> None:
+        """End the waits that began under a more generous policy."""
+        for job in list(self.books.jobs.values()):
+            if job.state is State.WAITING and (not job.group or job.group[0] == job.id):
+                try:
+                    self.admission.check_possible(self.books.group(job))
+                except NeverFits as error:
+                    self.stop(job, Verdict(Outcome.REFUSED, error.message), now)
 
     def take_effects(self) -> list[Effect]:
         effects, self.books.effects = self.books.effects, []
@@ -61,7 +68,10 @@ class Scheduler:
     def enqueue(self, jobs: list[Job], now: float) -> None:
         """Queue one new request, or a group that is granted all together or not at all."""
         self.check_possible(jobs)
+        # The first member stands for the group in the queue, so those that only hold space for a path come last.
+        group = tuple(job.id for job in sorted(jobs, key=lambda job: (job.weightless, job.processless)))
         for job in jobs:
+            job.group = group if len(jobs) > 1 else ()
             job.created = job.queued = now
             size = "elastic memory" if job.fixed is None else f"{format_size(job.fixed)} of memory"
             self.books.record(job, Happening.QUEUED, f"asked for {'disk space' if job.processless else size}", now)
@@ -72,7 +82,7 @@ class Scheduler:
         job.credit, job.paused = 0, None
         self.books.enter(job, now)
         for id in job.pending:
-            self._dependents.setdefault(id, []).append(job)
+            self._dependents.setdefault(id, {})[job.id] = job
         self._arm(job)
 
     def reopen(self, job: Job, detail: str, now: float) -> None:
@@ -154,6 +164,8 @@ class Scheduler:
         for member in self.books.group(job) if job.state is State.WAITING else [job]:
             member.verdict, member.outcome = verdict, verdict.outcome
             loans.repay(self.books, member)
+            for id in member.pending:
+                self._dependents.get(id, {}).pop(member.id, None)
             self.books.move(member, State.CANCELLED, f"{verdict.outcome}: {verdict.reason}", now)
             self._ended.append(member)
 
@@ -163,15 +175,19 @@ class Scheduler:
         loans.repay(books, job)
         if (job.peak or outcome is Outcome.SUCCEEDED) and not job.exec_failed:  # too brief to sample is small too
             complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not job.supervised)
-            books.effects += books.sizes.learn(books.keys[job.id], job.peak, complete=complete)
+            keys = books.keys[job.id]
+            if outcome in FOR_MEMORY and job.peak > 0.9 * books.policy.pool:
+                keys = keys._replace(family=())  # or one runaway would make its relatives wait for an empty pool
+            books.effects += books.sizes.learn(keys, job.peak, complete=complete)
         if gate.closed and job.started is not None:
             others = (other for other in books.running.values() if other is not job)
             working = sum(other.busy and now - (other.started or now) > BRIEF for other in others)
             gate.make_way(now - job.started, working / books.policy.cores, books.waiting)
         if self._may_retry(job):
-            detail = f"{endings.summary(job)}; retrying with twice the room"
+            ended = f"attempt {job.attempt} ended as {outcome}, with a peak of {format_size(job.peak)}"
             job.group, job.retries, job.spent = (), job.retries + 1, job.spent + 1
             endings.double_room(job, books.policy.pool)
+            detail = f"{ended}; retrying with {format_size(job.fixed or job.least)}"
             books.move(job, State.WAITING, detail, now)
             endings.reset(job, now)
             job.outcome, job.notes = None, [detail]
@@ -195,7 +211,7 @@ class Scheduler:
         books = self.books
         while self._ended:
             job = self._ended.popleft()
-            for waiter in self._dependents.pop(job.id, ()):
+            for waiter in self._dependents.pop(job.id, {}).values():
                 if waiter.state is not State.WAITING or job.id not in waiter.pending:
                     continue
                 if job.outcome is Outcome.SUCCEEDED:
@@ -242,7 +258,9 @@ class Scheduler:
             job, blockers = max(nested, key=lambda pair: pair[0].id)
             if now - job.queued >= 1:
                 reason = f"every running job waits for a nested one, and this one {endings.reasons(blockers)}"
-                self.stop(job, Verdict(Outcome.REFUSED, f"{reason}. Give its parent more memory, or ask for less"), now)
+                # A parent's size holds room against other families only: it lends its own all it can spare.
+                advice = "give its parent more memory" if books.slots > 1 else "run it after its parent has ended"
+                self.stop(job, Verdict(Outcome.REFUSED, f"{reason}. Ask for less, or {advice}"), now)
                 return True
         for job, blockers in short if not books.running else ():
             waited = now - max(job.queued, books.idle_since)

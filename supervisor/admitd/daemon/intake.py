@@ -118,8 +118,6 @@ class Intake:
         verdicts = [self.wait_for_others(job, peer) for job in jobs]
         for job in jobs:
             job.id = engine.records.new_id()
-        for job in jobs if len(jobs) > 1 else ():
-            job.group = jobs[0].group or tuple(member.id for member in jobs)
         engine.scheduler.enqueue(jobs, now)
         for job, verdict in zip(jobs, verdicts, strict=True):
             self.entered(job, verdict)

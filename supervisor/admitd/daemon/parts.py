@@ -83,6 +83,7 @@ class Daemon:
         with engine.one_change():
             for job in jobs:
                 self._take_over(job)
+            engine.scheduler.refuse_impossible(now)
 
     def _take_over(self, job: Job) -> None:
         engine, now = self.engine, self.engine.now()

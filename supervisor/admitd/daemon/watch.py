@@ -105,10 +105,10 @@ class Watch:
         if job.elastic and job.peak > 0.9 * books.policy.pool:
             verdict = guard.over_pool(job, books.policy.pool)
         elif job.elastic:
-            verdict = guard.evicted(job, "the kernel ran out of memory for elastic jobs")
+            verdict = guard.evicted(job, "the kernel ran out of memory for elastic jobs", books.policy.pool)
         else:
             job.peak = max(job.peak, job.reserved)
-            verdict = guard.over_limit(job)
+            verdict = guard.over_limit(job, books.policy.pool)
         books.condemn(job, verdict, self._engine.now(), at_once=True)
 
     def review(self, job: Job) -> None:

@@ -43,7 +43,7 @@ async def admit_group(daemon: Daemon, call: Call, parameters: methods.AdmitGroup
     await intake.writable()
     jobs = [await intake.draft(call.peer, request) for request in parameters.requests]
     if earlier := intake.earlier(jobs[0]):
-        jobs = [engine.records.get(id, call.peer) for id in earlier[0].group or [earlier[0].id]]
+        jobs = [engine.records.get(id, call.peer) for id in sorted(earlier[0].group) or [earlier[0].id]]
     else:
         intake.accept(jobs, call.peer)
     await _granted(daemon, call, jobs, wait=parameters.wait, grouped=True)
@@ -120,6 +120,8 @@ def _is_repeat(job: Job, parameters: methods.Resume) -> bool:
 def _check_resume(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume) -> None:
     granted = daemon.intake.granted(job, call.peer.owner, job.ticket.shortfall if job.ticket else ())
     durable.check_resume(job, parameters.command, parameters.tenant, granted)
+    if parameters.inherit and not job.detached and job.directory is None:  # it would run in /
+        raise WrongState(f"execution {job.id} has no folder on record, so it cannot be resumed detached", job.id)
 
 
 def _reopen(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume, spool: str | None) -> None:
