@@ -57,6 +57,7 @@ class Foreground(Run):
         self._may_retry = method == "Resume" or bool(parameters.get("retry"))
         self._stop_asked = False
         self._keepers: list[int] = []
+        self._said: list[str] = []  # the notes that this attempt began with
         if not arguments.get("quiet"):
             self.on_update = terminal.show_waiting
 
@@ -74,7 +75,8 @@ class Foreground(Run):
                 f"execution {execution['id']} has this key, so the command was not run again; "
                 f"its outcome is {execution['outcome'] or 'not known yet'}"
             )
-        status = ending.conclude(execution, quiet=quiet)
+        news = [note for note in execution["notes"] if note not in self._said]
+        status = ending.conclude(execution | {"notes": news}, quiet=quiet)
         if self._arguments.get("json"):
             from admitd.protocol.fastjson import dumps
 
@@ -86,7 +88,8 @@ class Foreground(Run):
     def spawn(self, command: Command, execution: Json) -> Op[Child]:
         terminal.end_waiting()
         if self._keepers and not self._arguments.get("quiet"):
-            for note in execution["notes"]:
+            self._said = execution["notes"]
+            for note in self._said:
                 terminal.say(note)
         if self._may_retry and 0 in self._inherited:
             self.rewind(0)

@@ -43,8 +43,11 @@ class Exit:
             if any(os.path.isfile(os.path.join(here, path)) for path in candidates(program, environment)):
                 return f"{name}: its interpreter was not found; check its first line, and that it does not end in CRLF"
             if b"/" not in program:
-                local = os.path.isfile(os.path.join(here, program))
-                return f"{name}: command not found" + (f"; for the file here, write ./{name}" if local else "")
+                if os.path.isfile(os.path.join(here, program)):
+                    return f"{name}: command not found; for the file here, write ./{name}"
+                if b" " in program or b"=" in program or program in (b"cd", b"source", b"export"):
+                    return f"{name}: command not found; for a line of shell, write sh -c 'LINE'"
+                return f"{name}: command not found"
         return f"{name}: {os.strerror(abs(self.error))}"
 
 

@@ -6,11 +6,14 @@ from admitd.cli import calls, terminal
 from admitd.cli.foreground import original_environment
 from admitd.cli.parse import Arguments
 from admitd.client import request
+from admitd.core.errors import InvalidRequest
 
 
 def main(arguments: Arguments) -> int:
     environment, argv = original_environment(), [os.fsencode(word) for word in arguments.command]
-    parameters = arguments.wants() | request.about_command(argv, os.getcwdb(), environment)
+    if (folder := request.current_folder()) is None:
+        raise InvalidRequest("the current folder has been deleted, so a detached job cannot enter it; cd to another")
+    parameters = arguments.wants() | request.about_command(argv, folder, environment)
     return detach(arguments, "Submit", **parameters)
 
 
@@ -21,6 +24,8 @@ def detach(arguments: Arguments, method: str, **parameters: object) -> int:
     if not arguments.get("quiet"):
         if reply["joined"]:
             terminal.say(f"execution {execution['id']} has this key, so nothing new was queued")
+        elif parent := execution["parent"]:
+            terminal.say(f"execution {execution['id']} is nested in execution {parent}, and is stopped when that ends")
         for note in execution["notes"]:
             terminal.say(note)
     if arguments.get("json"):
