@@ -97,6 +97,14 @@ def test_the_callers_present_folder_and_umask(shared, run, monkeypatch):
     assert run(["readlink", "/proc/self/cwd"], capture_output=True).stdout.endswith(b"(deleted)\n")
 
 
+def test_a_job_is_not_submitted_from_a_deleted_folder(daemon, monkeypatch):
+    monkeypatch.chdir(daemon.work)
+    daemon.work.rmdir()
+    with pytest.raises(admitd.AdmitError, match="folder has been deleted"):
+        daemon.client().submit(["pwd"])
+    assert daemon.client().list(all=True) == []
+
+
 def test_check(run):
     with pytest.raises(subprocess.CalledProcessError) as raised:
         run("echo why >&2; exit 3", shell=True, check=True, capture_output=True)

@@ -204,6 +204,8 @@ class Session:
     ) -> Op[Execution]:
         """Queue a detached job, and return as soon as that is on disk."""
         command = command_of(argv_of(args, shell), cwd, env)
+        if not (command.folder or request.current_folder()):
+            raise InvalidRequest("the current folder has been deleted, so a detached job cannot enter it; give cwd")
         inherit = request.inheritance(command.environment)
         return self._one(
             "Submit", **request.parameters(options), **_about(command), inherit=inherit, token=request.token()
