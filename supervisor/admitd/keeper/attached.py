@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # The caller's messages are one byte: these two, or the number of a signal to pass on.
 _GO, _LEAVE = 255, 254
+_STOPS = {_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU}
 
 
 def control_pair(kind: int = _socket.SOCK_SEQPACKET) -> tuple[_socket.socket, _socket.socket]:
@@ -67,6 +68,9 @@ def keep(control: _socket.socket, family: Family) -> None:
 def _pass_on(pid: int, number: int) -> None:
     """A signal that is pending here too was sent to the whole process group, so the command already has it."""
     to_group = _signal.sigtimedwait({number}, 0) is not None
+    opposite = {_signal.SIGCONT} if number in _STOPS else _STOPS if number == _signal.SIGCONT else set()
+    if opposite & _signal.sigpending():
+        return  # a stop and a continue wipe each other out, so the pending one is the later word
     if not to_group or os.getpgid(pid) != os.getpgid(0):
         try:
             os.kill(pid, number)
