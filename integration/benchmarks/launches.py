@@ -12,20 +12,21 @@ BATCH = 400
 def main():
     client = admitd.Client()
     systemd_run = "`systemd-run --wait --pipe true`"
-    times = side_by_side(
-        {
-            "`true`": quietly("true"),
-            "`tsp -f true`, with no unit": quietly("tsp", "-nf", "true"),
-            systemd_run: quietly("systemd-run", "--quiet", "--wait", "--pipe", "true"),
-            "`parallel ::: true`, with no unit": quietly("parallel", "--will-cite", ":::", "true"),
-            "`admit run -- true`": quietly("admit", "run", "--", "true"),
-            '`Client.run(["true"])`': lambda: client.run(["true"], check=True),
-        },
-        rounds=100,
-    )
+    actions = {
+        "`true`": quietly("true"),
+        "`tsp -f true`, with no unit": quietly("tsp", "-nf", "true"),
+        systemd_run: quietly("systemd-run", "--quiet", "--wait", "--pipe", "true"),
+        "`parallel ::: true`, with no unit": quietly("parallel", "--will-cite", ":::", "true"),
+        "`admit run -- true`": quietly("admit", "run", "--", "true"),
+        '`Client.run(["true"])`': lambda: client.run(["true"], check=True),
+    }
+    # A move between cgroups waits for an RCU grace period unless another came just before, so both cases are timed.
+    series = side_by_side(actions, rounds=5, streak=20), side_by_side(actions, rounds=30, pause=0.1)
     subprocess.run(["tsp", "-K"], timeout=10)
-    rows = [[name, ms(time), f"{time / times[systemd_run]:.2f}"] for name, time in times.items()]
-    table(["One command", "Median", "Against systemd-run"], rows)
+    rows = [
+        [name, *(f"{ms(times[name])} ({times[name] / times[systemd_run]:.2f})" for times in series)] for name in actions
+    ]
+    table(["Median (against systemd-run)", "Back to back", "100 ms apart"], rows)
 
     with tempfile.NamedTemporaryFile("w") as file:
         file.write("/bin/true\n" * BATCH)

@@ -14,7 +14,7 @@ import psutil
 
 from admitd.keeper.process import become_subreaper
 from integration.benchmarks.tools import new_site, rss, table
-from tests.harness import BACKEND, eventually, hog
+from tests.harness import BACKEND, hog
 
 AT_ONCE = 6
 
@@ -98,12 +98,12 @@ def main():
         counts = churn(site, options.minutes * 60, Random(options.seed))
         counts["Executions"] = site.call("Admit", max_wait=120)["execution"]["id"]
         site.call("Clear", id=counts["Executions"])
-        try:
-            eventually(lambda: time.sleep(1) or not any(leaks(site, descriptors).values()), 30)
-        except AssertionError:
-            print(site.admit("list").stdout, *map(os.readlink, Path(f"/proc/{site.daemon.pid}/fd").iterdir()), sep="\n")
+        for _ in range(30):  # workers and connections take a moment to go
             time.sleep(1)
-        found = leaks(site, descriptors)
+            if not any((found := leaks(site, descriptors)).values()):
+                break
+        else:
+            print(site.admit("list").stdout, *map(os.readlink, Path(f"/proc/{site.daemon.pid}/fd").iterdir()), sep="\n")
         rows = [*counts.items(), *((f"Leaked: {name.lower()}", count) for name, count in found.items())]
         table(
             [f"{options.minutes:g} minutes", "Count"],

@@ -22,13 +22,15 @@ def timed(action):
     return time.perf_counter() - began
 
 
-def side_by_side(actions, rounds):
-    """Median seconds for each. They take turns, so that a slow spell of the machine hits all alike."""
+def side_by_side(actions, rounds, *, streak=1, pause=0):
+    """Median seconds for each. They take turns, `streak` runs at a time, so that a slow spell hits all alike."""
     times = {name: [] for name in actions}
     for _ in range(rounds + 1):
         for name, action in actions.items():
-            times[name].append(timed(action))
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+            for _ in range(streak):
+                time.sleep(pause)
+                times[name].append(timed(action))
+    return {name: statistics.median(each[streak:]) for name, each in times.items()}
 
 
 def percentile(values, share):
