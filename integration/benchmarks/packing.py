@@ -6,6 +6,7 @@ The peak is the rise in the host's anonymous memory, so it includes each tool's 
 
 import argparse
 import shlex
+import statistics
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from random import Random
 
 from admitd.host.memory import HostMemory
 from integration.benchmarks.mixes import LINE, MIXES, shrunk
-from integration.benchmarks.tools import DEFAULT_CONFIG, new_site, quietly, side_by_side, table, timed
+from integration.benchmarks.tools import DEFAULT_CONFIG, new_site, quietly, table, timed
 from tests.harness import MIB, PROGRAMS
 
 WORKER = """
@@ -148,18 +149,19 @@ def compiles(peers):
 
 
 def tiny():
-    def admitted():
+    lines, times = [f"sleep 0.2 0.000{index:03}" for index in range(200)], []
+    for _ in range(5):
         with new_site() as site:
             write_lines(site.start(**DEFAULT_CONFIG), lines)
-            seconds.append(with_admitd(site)[0])
-
-    lines, seconds = [f"sleep 0.2 0.000{index:03}" for index in range(200)], []
-    bare = side_by_side(
-        {"bare": quietly("sh", "-c", " & ".join(f"sh -c '{line}'" for line in lines) + " & wait"), "": admitted}, 5
-    )["bare"]
-    median = sorted(seconds[1:])[2]
+            admitted = quietly(PROGRAMS / "admit", "batch", "-q", "jobs", env=site.env, cwd=site.work)
+            at_once = quietly("xargs", "-a", "jobs", "-P0", "-d", "\n", "-n1", "sh", "-c", cwd=site.work)
+            for action in (admitted, at_once):
+                while max(site.status()["pressure"]["levels"].values(), default=0) > 5:
+                    time.sleep(0.5)  # the last run's pressure is not this one's
+                times.append(timed(action))
+    median, bare = statistics.median(times[::2]), statistics.median(times[1::2])
     rows = [
-        ["all at once, with no admission", f"{bare:.2f} s", "1"],
+        ["`xargs -P0`, with no admission", f"{bare:.2f} s", "1"],
         ["`admit batch`, with no history", f"{median:.2f} s", f"{median / bare:.1f}"],
     ]
     table(["200 jobs of 0.2 s", "Median", "Ratio"], rows)

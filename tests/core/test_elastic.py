@@ -69,6 +69,18 @@ def test_one_large_relative_sets_the_guess_only_while_there_is_room():
     assert reserved_for(world, command=("convert", "9.png")) == with_margin(50 * MIB)
 
 
+def test_jobs_that_sleep_with_next_to_nothing_make_way_for_their_siblings_at_once():
+    world = World(16 * GIB)
+    for index in range(100):
+        world.ask(command=("sleep", str(index)))
+    first = [world.start(job, use=MIB) for job in world.granted]
+    world.advance(0.02)
+    assert not world.granted  # they may only be slow to start
+    world.asleep = {job.id for job in first}
+    world.advance(0.02)
+    assert len(world.granted) >= 3 * len(first)
+
+
 def test_a_reservation_follows_use_up_and_back_down():
     world = World(4 * GIB)
     job = world.run(use=GIB)

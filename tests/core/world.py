@@ -22,6 +22,7 @@ class World:
         self.now = 1000.0
         self.use = {}
         self.busy = set()
+        self.asleep = set()
         self.effects = []
         self._last_id = 0
 
@@ -68,7 +69,9 @@ class World:
         self.effects += self.scheduler.take_effects()
 
     def sample(self):
-        samples = {id: Usage(use, self.now if id in self.busy else 0) for id, use in self.use.items()}
+        samples = {
+            id: Usage(use, self.now if id in self.busy else 0, id in self.asleep) for id, use in self.use.items()
+        }
         self.scheduler.observe(samples, self.available, self.now)
         self.effects += self.scheduler.take_effects()
 

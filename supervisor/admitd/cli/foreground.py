@@ -11,7 +11,7 @@ from admitd.client.job import Command, Run
 from admitd.core.errors import AdmitError
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
-from admitd.keeper.family import Family
+from admitd.keeper.family import fork_held
 from admitd.protocol.ops import Wait, alongside, block, drive, within
 
 TYPE_CHECKING = False
@@ -100,7 +100,7 @@ class Foreground(Run):
                 try:
                     control.close()
                     reaping = _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-                    family = Family(
+                    family = fork_held(
                         command.argv,
                         command.environment,
                         command.folder,

@@ -19,24 +19,22 @@ from admitd.client.request import current_folder
 from admitd.core.errors import LaunchFailed
 from admitd.keeper import inheritance
 from admitd.keeper.attached import KeptChild, control_pair
-from admitd.keeper.family import Exit
-from admitd.keeper.process import inheritable_descriptors
+from admitd.keeper.family import GATE, Exit
+from admitd.keeper.process import PYTHON_IGNORES, inheritable_descriptors
 from admitd.protocol.ops import Op, Wait
 
 SHELL = b"/bin/sh"
-_GATE = 9
 _SHELL_OWNS = frozenset({b"IFS", b"OPTIND", b"PPID", b"LINENO", b"admit_gate"})
-_PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int]) -> int:
     """`fds` gives each of the child's descriptors its source. They are first moved clear of each other."""
-    high = max(*fds.values(), _GATE) + 1
+    high = max(*fds.values(), GATE) + 1
     actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
     for i, target in enumerate(fds):
         actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
     actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in inheritable_descriptors() if fd not in fds]
-    return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=_PYTHON_IGNORES)
+    return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=PYTHON_IGNORES)
 
 
 class GatedChild:
@@ -47,8 +45,8 @@ class GatedChild:
     def __init__(self, command: Command, stdio: Sequence[int]) -> None:
         self._gate, theirs = control_pair(socket.SOCK_STREAM)
         try:
-            fds = {**dict(enumerate(stdio)), _GATE: theirs.fileno()}
-            self.pid = _spawn(self._argv(command), dict(command.environment), fds)
+            fds = {**dict(enumerate(stdio)), GATE: theirs.fileno()}
+            self.pid = _spawn(self.argv(command), dict(command.environment), fds)
         except BaseException:
             self._gate.close()
             raise
@@ -74,17 +72,17 @@ class GatedChild:
         )
 
     @staticmethod
-    def _argv(command: Command) -> list[bytes]:
-        script = f"read -r admit_gate <&{_GATE} || exit 125; "
+    def argv(command: Command) -> list[bytes]:
+        script = f"read -r admit_gate <&{GATE} || exit 125; "
         if command.folder:
             script += f"cd -P -- {shlex.quote(os.fsdecode(command.folder))} || exit 125; "
         if _is_shell_line(command):
-            return [SHELL, b"-c", os.fsencode(f"{script}exec {_GATE}<&-\n") + command.argv[2], SHELL]
+            return [SHELL, b"-c", os.fsencode(f"{script}exec {GATE}<&-\n") + command.argv[2], SHELL]
         for name in ("PWD", "OLDPWD"):
             value = command.environment.get(name.encode())
             script += f"unset {name}; " if value is None else f"{name}={shlex.quote(os.fsdecode(value))}; "
         # The trap runs only if the exec fails.
-        script += f"trap 'echo >&{_GATE}' EXIT; {{ exec \"$@\"; }} {_GATE}>&-"
+        script += f"trap 'echo >&{GATE}' EXIT; {{ exec \"$@\"; }} {GATE}>&-"
         return [SHELL, b"-c", os.fsencode(script), b"admit", *command.argv]
 
     def go(self) -> None:
@@ -142,7 +140,9 @@ class KeeperServer:
         try:
             with open(os.memfd_create("command"), "wb") as file:
                 folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
-                marshal.dump((list(command.argv), dict(command.environment), folder, inheritance.capture()), file)
+                holds_itself = _is_shell_line(command) and os.access(folder, os.X_OK)
+                argv = GatedChild.argv(command) if holds_itself else list(command.argv)
+                marshal.dump((argv, dict(command.environment), folder, inheritance.capture(), holds_itself), file)
                 file.flush()
                 try:
                     self._send([theirs.fileno(), file.fileno(), *stdio])

@@ -15,6 +15,7 @@ from admitd.core.sizing import SMALLEST
 
 BURST = 3 * GIB  # what one job can allocate in a second
 TRIM_GUESS_AFTER = 0.3  # a guess says little, so it soon gives way to what is seen if others want the room
+TINY, TRIM_TINY_AFTER = 2 * MIB, 0.015  # a job that has gone to sleep with next to nothing gives way at once
 SETTLE_GUESS_AFTER = 10.0
 SETTLE_KNOWN_AFTER = 60.0  # a learned size stands for a peak that may be still to come
 STALL = 60.0
@@ -25,6 +26,7 @@ _PAST_POOL = "Make the job smaller, or raise [memory] pool"
 class Usage(NamedTuple):
     memory: int | None  # anonymous and shared, never page cache; None if unreadable
     cpu: float = 0.0
+    asleep: bool = False
 
 
 def ahead(use: int) -> int:
@@ -63,7 +65,7 @@ class Guard:
             elif job.enforcement == "sampled" and job.credit > job.reserved:
                 books.condemn(job, over_limit(job, books.policy.pool), now, at_once=True)
         if elastic:
-            self._follow(elastic, now)
+            self._follow(elastic, samples, now)
             self._evict(elastic, now)
 
     def spare(self, job: Job, now: float, seconds: float) -> None:
@@ -86,14 +88,17 @@ class Guard:
             job.trace += [job.trace[-1] if job.trace else 0] * (index - len(job.trace)) + [credit]
         job.trace[-1] = max(job.trace[-1], credit)
 
-    def _follow(self, jobs: list[Job], now: float) -> None:
+    def _follow(self, jobs: list[Job], samples: Mapping[int, Usage], now: float) -> None:
         books, memory = self.books, self.books.memory
         wanted = bool(books.queue or books.paused)
         for job in jobs:
-            if job.settled or (wanted and not job.known and now - job.grew >= TRIM_GUESS_AFTER):
+            tiny = samples[job.id].asleep and job.credit <= TINY and now - (job.started or now) >= TRIM_TINY_AFTER
+            if job.settled or (wanted and not job.known and (tiny or now - job.grew >= TRIM_GUESS_AFTER)):
                 least = max(ahead(max(job.plateau, job.credit)), sum(job.loans.values()))
                 if least < job.reserved - MIB and (job.settled or not job.least):
                     self._reserve(job, least)
+                    if tiny:
+                        books.sizes.glimpse(books.keys[job.id])
         leader = max(memory.moving, key=lambda id: (books.running[id].credit, -id), default=None)
         # Room that is spread over a whole family lets none of them finish, so it is kept for those that are ahead.
         kept: dict[object, int] = {}

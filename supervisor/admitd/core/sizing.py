@@ -1,5 +1,6 @@
 """Sizes for elastic jobs, learned from the peaks of earlier runs."""
 
+from collections import deque
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -71,6 +72,7 @@ class Sizes:
     def __init__(self) -> None:
         self.peaks: dict[int, tuple[int, ...]] = {}  # least recently learned first
         self._ceilings: dict[int, int] = {}  # the largest recent peak of each family; older ones fade
+        self._glimpsed: deque[tuple[int, ...]] = deque(maxlen=16)
 
     def estimate(self, keys: Keys, least: int, policy: Policy) -> Estimate:
         for key in keys.exact + keys.family:
@@ -79,8 +81,14 @@ class Sizes:
                 typical = size if known else with_margin(sorted(peaks)[len(peaks) // 2])
                 break
         else:
-            size, known, typical = policy.default, False, policy.default
+            size, known = policy.default, False
+            typical = min(SMALLEST, size) if keys.family[-1:] in self._glimpsed else size
         return Estimate(min(max(size, least), policy.pool), known, min(max(typical, least), policy.pool))
+
+    def glimpse(self, keys: Keys) -> None:
+        """A running job is tiny. Until one of its program has ended, that is all there is to go by."""
+        if keys.family and keys.family[-1:] not in self._glimpsed:
+            self._glimpsed.append(keys.family[-1:])
 
     def expectation(self, job: Job, keys: Keys, policy: Policy) -> int:
         """The most that a job is likely to need, or 0. Small relatives are no evidence: most programs have those."""

@@ -96,7 +96,9 @@ class Sampler:
         if age >= max(0.25 if books.queue else 1, (50 if books.queue else 400) * self._cost):
             return True
         change = self._engine.host.read().anonymous - self._anonymous
-        if books.paused or change > min(max(books.memory.room // 4, STIR), 32 * MIB):
+        # A fixed job may be near its own limit, while elastic ones have all the room there is.
+        step = 32 * MIB if books.memory.fixed else max(books.memory.room // 64, 32 * MIB)
+        if books.paused or change > min(max(books.memory.room // 4, STIR), step):
             return True
         if now < self._alert_until:
             return age >= (10 if abs(change) > STIR else 30) * self._cost

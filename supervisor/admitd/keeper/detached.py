@@ -9,7 +9,7 @@ import os
 from admitd.core.errors import AdmitError
 from admitd.core.text import from_wire
 from admitd.keeper import inheritance, output, process
-from admitd.keeper.family import Exit, Family
+from admitd.keeper.family import Exit, fork_held
 from admitd.protocol import fastjson
 from admitd.protocol.addresses import unix_socket
 from admitd.protocol.link import Link, Unreachable
@@ -49,7 +49,7 @@ class Keeper:
             inheritance.apply(spec["inherit"])
 
         environment = {name: value for name, _, value in pairs if name}
-        self.family = Family(self.argv, environment, self.folder, set(), prepare)
+        self.family = fork_held(self.argv, environment, self.folder, set(), prepare)
         os.close(sink)
 
     def run(self) -> None:

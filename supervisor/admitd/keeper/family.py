@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import NoReturn
 
+GATE = 9  # where a shell that holds itself back finds the gate
+
 
 class Exit:
     """How a command ended. `error` is the errno of a failed exec, or minus that of a failed chdir."""
@@ -83,53 +85,60 @@ def _is_text(path: bytes) -> bool:
         return False
 
 
-class Family:
-    """Make it with all signals blocked. `prepare` runs in the child, which then gets the signal mask `mask`."""
+def fork_held(
+    argv: Sequence[bytes],
+    environment: Mapping[bytes, bytes],
+    folder: bytes | None,
+    mask: set[int],
+    prepare: Callable[[], object],
+) -> Family:
+    """Call it with all signals blocked. `prepare` runs in the child, which then gets the signal mask `mask`."""
 
-    def __init__(
-        self,
-        argv: Sequence[bytes],
-        environment: Mapping[bytes, bytes],
-        folder: bytes | None,
-        mask: set[int],
-        prepare: Callable[[], object],
-    ) -> None:
+    def start(ours: _socket.socket, theirs: _socket.socket) -> int:
+        if (pid := os.fork()) == 0:
+            ours.close()
+            _child(theirs, argv, environment, folder, mask, prepare)
+        return pid
+
+    return Family(start)
+
+
+def _child(
+    gate: _socket.socket,
+    argv: Sequence[bytes],
+    environment: Mapping[bytes, bytes],
+    folder: bytes | None,
+    mask: set[int],
+    prepare: Callable[[], object],
+) -> NoReturn:
+    code = 125
+    try:
+        process.undo_python()
+        prepare()
+        if gate.recv(1):
+            try:
+                if folder:
+                    os.chdir(folder)
+            except OSError as problem:
+                error = -(problem.errno or 0)
+            else:
+                process.restore_signals(mask)
+                error = _exec(argv, environment)
+                code = 127 if error == errno.ENOENT else 126
+            gate.send(b"%d" % error)
+    finally:
+        os._exit(code)
+
+
+class Family:
+    def __init__(self, start: Callable[[_socket.socket, _socket.socket], int]) -> None:
+        """`start` gets both ends of the gate, and returns a child that waits for a line on the second."""
         process.become_subreaper()
         self.gate, theirs = _socket.socketpair()
-        self.pid = os.fork()
-        if self.pid == 0:
-            self._child(theirs, argv, environment, folder, mask, prepare)
+        self.pid = start(self.gate, theirs)
         theirs.close()
         self.exit: Exit | None = None
         self.empty = False
-
-    def _child(
-        self,
-        gate: _socket.socket,
-        argv: Sequence[bytes],
-        environment: Mapping[bytes, bytes],
-        folder: bytes | None,
-        mask: set[int],
-        prepare: Callable[[], object],
-    ) -> NoReturn:
-        code = 125
-        try:
-            self.gate.close()
-            process.undo_python()
-            prepare()
-            if gate.recv(1):
-                try:
-                    if folder:
-                        os.chdir(folder)
-                except OSError as problem:
-                    error = -(problem.errno or 0)
-                else:
-                    process.restore_signals(mask)
-                    error = _exec(argv, environment)
-                    code = 127 if error == errno.ENOENT else 126
-                gate.send(b"%d" % error)
-        finally:
-            os._exit(code)
 
     def listen(self) -> int:
         """A descriptor that is readable when `reap` has work. Call `reap` once before the first wait."""
@@ -139,7 +148,7 @@ class Family:
 
     def go(self) -> None:
         try:
-            self.gate.send(b"g", _socket.MSG_NOSIGNAL)
+            self.gate.send(b"\n", _socket.MSG_NOSIGNAL)
         except ConnectionError:
             pass  # it was killed while it was held
 

@@ -21,6 +21,7 @@ class _Function(_ctypes.CFuncPtr):
 
 
 _prctl = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
+PYTHON_IGNORES = (_signal.SIGPIPE, _signal.SIGXFSZ)
 _ALL_SIGNALS = _signal.valid_signals()
 
 
@@ -61,8 +62,8 @@ def signal_pipe(signals: set[int]) -> int:
 
 def undo_python() -> None:
     """Put back the signal dispositions that the interpreter changes when it starts."""
-    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+    for number in PYTHON_IGNORES:
+        _signal.signal(number, _signal.SIG_DFL)
     if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
 

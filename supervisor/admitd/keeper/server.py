@@ -8,7 +8,7 @@ import marshal
 import os
 
 from admitd.keeper import attached, inheritance, process
-from admitd.keeper.family import Family
+from admitd.keeper.family import GATE, Family, fork_held
 
 DESCRIPTORS = 5  # with each request: the control socket, a file with the command, and stdin, stdout and stderr
 
@@ -39,11 +39,23 @@ def main() -> None:
 
 def _keep(control: int, command: int, *stdio: int) -> None:
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    argv, environment, folder, inherited = marshal.loads(os.pread(command, os.fstat(command).st_size, 0))
+    argv, environment, folder, inherited, holds_itself = marshal.loads(os.pread(command, os.fstat(command).st_size, 0))
 
     def prepare() -> None:
         for target, fd in enumerate(stdio):
             os.dup2(fd, target)
         inheritance.apply(inherited)
 
-    attached.keep(_socket.socket(fileno=control), Family(argv, environment, folder, set(), prepare))
+    def spawn(ours: _socket.socket, theirs: _socket.socket) -> int:
+        """A third of the cost of forking this interpreter once more."""
+        prepare()
+        os.chdir(folder)
+        gate = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), GATE)]
+        return os.posix_spawn(
+            argv[0], argv, environment, file_actions=gate, setsigmask=(), setsigdef=process.PYTHON_IGNORES
+        )
+
+    attached.keep(
+        _socket.socket(fileno=control),
+        Family(spawn) if holds_itself else fork_held(argv, environment, folder, set(), prepare),
+    )

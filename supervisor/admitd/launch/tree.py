@@ -39,6 +39,7 @@ class Tree:
         self._cgroup = job.cgroup if job.boot_id == processes.boot_id() else None
         self._keeper = job.holders[0] if job.kept else None
         self._biased = False
+        self._cpu = -1.0
 
     def keeper(self) -> Stat | None:
         return processes.living(self._keeper) if self._keeper else None
@@ -87,7 +88,8 @@ class Tree:
     def usage(self) -> Usage:
         job = self.job
         if self._cgroup and job.enforcement == "kernel" and not job.members:
-            return Usage(cgroups.memory(self._cgroup), self._cgroup_cpu())
+            before, self._cpu = self._cpu, self._cgroup_cpu()
+            return Usage(cgroups.memory(self._cgroup), self._cpu, asleep=self._cpu == before)
         try:
             tree = self.processes(thorough=False)
             memory = self._meter.read(tree)
@@ -96,7 +98,8 @@ class Tree:
                 memory = min(memory or 0, self._meter.read(self.processes(thorough=False)) or 0)
         except OSError:
             return Usage(None)
-        return Usage(memory, sum(stat.cpu for stat in tree.values()))
+        stats = tree.values()
+        return Usage(memory, sum(stat.cpu for stat in stats), asleep=all(stat.state == "S" for stat in stats))
 
     def oom_kills(self) -> int:
         return (self._cgroup and cgroups.counter(self._cgroup, "memory.events", b"oom_kill")) or 0
