@@ -58,13 +58,17 @@ class Tasks:
 
     def __init__(self) -> None:
         self._waiting: dict[Op[None], tuple[Wait, float]] = {}
+        self._interrupted = False
 
     def __len__(self) -> int:
         return len(self._waiting)
 
     def start(self, op: Op[None]) -> None:
-        """It first runs in the next step."""
-        self._waiting[op] = _NOW, 0
+        """It first runs in the next step. After an interruption it never does, since nothing would end it."""
+        if self._interrupted:
+            op.close()
+        else:
+            self._waiting[op] = _NOW, 0
 
     def run(self, done: Callable[[], object]) -> Op[None]:
         """Until `done()`; operations that are left are then closed."""
@@ -102,7 +106,7 @@ class Tasks:
         self._waiting[op] = wait, _NEVER if wait.timeout is None else time.monotonic() + wait.timeout
 
     def _interrupt(self, error: BaseException) -> Op[None]:
-        untold = list(self._waiting)
+        untold, self._interrupted = list(self._waiting), True
         while self._waiting:
             try:
                 if untold:
