@@ -14,7 +14,7 @@ import psutil
 
 from admitd.keeper.process import become_subreaper
 from integration.benchmarks.tools import new_site, rss, table
-from tests.harness import BACKEND, hog
+from tests.harness import BACKEND, hog, is_alive
 
 AT_ONCE = 6
 
@@ -67,9 +67,7 @@ def leaks(site, descriptors):
     daemon = psutil.Process(site.daemon.pid)
     open_now = daemon.num_fds()  # before any call of this function's own
     own = {daemon, *(child for child in daemon.children() if "admitd.launch.helper" in child.cmdline())}
-    strays = [
-        each for each in psutil.Process().children(recursive=True) if each not in own and each.status() != "zombie"
-    ]
+    strays = [each for each in psutil.Process().children(recursive=True) if each not in own and is_alive(each.pid)]
     units = []
     if BACKEND == "systemd":
         command = ["systemctl", "list-units", "--all", "--no-legend", "admit-*.scope", "admit-*.service"]

@@ -122,7 +122,8 @@ def test_a_stuck_removal_holds_up_neither_other_removals_nor_the_other_phases(si
         patient.send("Gc")
         site.call("Cancel", id=2)
         eventually(lambda: len(listed(site)) == 1)
-        assert patient.receive()["parameters"]["phases"][0]["kept"][0]["why"] == "its removal is still under way"
+        report = kept(patient.receive()["parameters"]["phases"][0])
+        assert report[listed(site)[0]["path"]] == "its removal is still under way"
     finally:
         os.close(lock)
     settled(site)
