@@ -1,6 +1,8 @@
 """Control groups: where they are mounted, which one a process is in, and what they say."""
 
+import errno
 import os
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -51,16 +53,21 @@ def controllers(path: str) -> frozenset[str]:
 
 
 def populated(path: str) -> bool:
-    """Raises OSError if there is no telling. A missing cgroup proves absence only while the hierarchy is there."""
+    """Raises OSError if there is no telling. A missing cgroup proves absence only while the hierarchy is there.
+
+    The kernel removes only an empty cgroup, and its files before its folder. One that is open then gives ENODEV.
+    """
     try:
         return field(read(f"{directory(path)}/cgroup.events"), b"populated ") != 0
-    except OSError:
-        try:
-            os.stat(directory(path))
-        except FileNotFoundError:
-            os.stat(f"{directory('/')}/cgroup.procs")
-            return False
-        raise
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+        device = hierarchy = os.stat(f"{directory('/')}/cgroup.procs").st_dev
+        with suppress(FileNotFoundError):
+            device = os.stat(directory(path)).st_dev
+        if device != hierarchy:  # something is mounted over it
+            raise
+        return False
 
 
 def pids(path: str) -> list[int]:
