@@ -12,7 +12,7 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.launcher import Launcher
 from admitd.daemon.peer import Peer
 from admitd.daemon.watch import Watch
-from admitd.host import cgroups, processes, sandbox
+from admitd.host import cgroups, processes
 from admitd.host.files import write
 from admitd.host.processes import Stat
 from admitd.launch.backend import Placement
@@ -46,7 +46,7 @@ class Binder:
     async def start(self, job: Job, peer: Peer, pid: int, keeper: int | None) -> None:
         """For a child that is held before its exec, so that a refusal here means that nothing has run."""
         await self.settled(job)
-        if not sandbox.shares_pid_namespace(peer.pid):
+        if not peer.shares_pid_namespace:
             pid, keeper = _translate(peer, pid), keeper and _translate(peer, keeper)
         if job.state is State.ALLOCATED and job.holders[-1].pid == pid and not job.verdict:
             return
@@ -120,7 +120,7 @@ class Binder:
         if not supervised:
             self._callers.detach(job)
         self._watch.follow(job, oom_kills=oom_kills)
-        self._watch.review(job)
+        self._watch.review(job, seen=job.holders[0])
 
     async def _place(self, job: Job, process: Stat, keeper: Stat | None, *, supervised: bool) -> Placement:
         backend = self._engine.backend
@@ -175,7 +175,7 @@ class Binder:
 
 
 def _check_namespace(peer: Peer, job: Job) -> None:
-    if not sandbox.shares_pid_namespace(peer.pid):
+    if not peer.shares_pid_namespace:
         raise BadHolder(
             "you are in another pid namespace than the daemon, so a pid is ambiguous; use `admit run`", job.id
         )

@@ -9,6 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from admitd.core.effects import Changed, Effect, Learned, Recorded, ScopeChanged
+from admitd.core.guard import BURST
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Job, Verdict
 from admitd.core.scheduler import Scheduler
@@ -17,12 +18,12 @@ from admitd.daemon.clock import Clock
 from admitd.daemon.config import Config
 from admitd.daemon.connection import Call
 from admitd.daemon.journal import Entry, log
+from admitd.daemon.publisher import Publisher
 from admitd.daemon.records import Records
 from admitd.daemon.settings import policy_for
 from admitd.host.memory import HostMemory
 from admitd.launch.backend import Backend
 from admitd.ledger.store import Ledger
-from admitd.protocol.types import Notice
 
 E = TypeVar("E", bound=Effect)
 
@@ -47,13 +48,12 @@ class Engine:
         self.tidying: set[int] = set()  # ended executions whose workspaces are being looked at
         self.before_admitting: list[Callable[[], None]] = []
         self.after_settling: list[Callable[[], None]] = []
-        self.followers: list[Callable[[Job, Notice], None]] = []  # told of each event once it is committed
-        self._write_entries = write_entries
-        self._unpublished: list[tuple[Entry, tuple[Job, Notice] | None]] = []
+        self.publisher = Publisher(ledger.writer, write_entries)
         self._handlers: dict[type, list[Callable[[Any], None]]] = {}
         self._watchers: dict[int, set[Call]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._settling = self._unsettled = False
+        ledger.writer.may_block = self._can_spare_the_loop
         self.on(Recorded, self._record)
         self.on(Changed, lambda effect: self.records.save(effect.job, lazy=True))
         self.on(Learned, lambda effect: ledger.save_size(effect.key, effect.peaks, self.now()))
@@ -147,23 +147,9 @@ class Engine:
         for call in (*self._watchers.get(id, ()), *self._watchers.get(ANY, ())):
             call.nudge()
 
-    def publish(self, entry: Entry, about: tuple[Job, Notice] | None = None) -> None:
-        """The journal and the followers hear only of what is on disk, or could not be put there."""
-        self._unpublished.append((entry, about))
-        if len(self._unpublished) == 1:
-            self.loop.call_soon(self._publish_after_commit)
-
-    def _publish_after_commit(self) -> None:
-        batch, self._unpublished = self._unpublished, []
-
-        def send() -> None:
-            self._write_entries([entry for entry, _ in batch])
-            for follower in list(self.followers):
-                for about in filter(None, (about for _, about in batch)):
-                    follower(*about)
-
-        # A turn of the loop later, so that the replies which wait for the same commit go first.
-        self.ledger.writer.after_commit(lambda _: self.loop.call_soon(self.loop.call_soon, send))
+    def _can_spare_the_loop(self) -> bool:
+        """Were the disk to stall all the same, no job could cross a line for a second."""
+        return self.books.memory.room > BURST * self.books.policy.cores and not self.scheduler.disks.holders
 
     def _record(self, effect: Recorded) -> None:
         job, event = effect.job, effect.event
@@ -171,8 +157,8 @@ class Engine:
         self.happenings[event.what] += 1
         if event.state in FINAL and effect.outcome and event.what.name == event.state.name:
             self.outcomes[effect.outcome] += 1
-        notice = Notice(job.id, event.time, event.what, event.state, effect.outcome, event.detail)
-        self.publish(journal.of_event(effect, self.books.memory), (job, notice))
+        self.publisher.publish(journal.of_event(effect, self.books.memory))
+        self.publisher.announce(effect)
         self.wake(job.id)
 
     def _record_scope(self, effect: ScopeChanged) -> None:
@@ -180,7 +166,7 @@ class Engine:
             self.ledger.forget_scope(effect.scope)
         else:
             self.ledger.save_scope(effect.scope)
-            self.publish(journal.of_scope(effect.scope, effect.detail))
+            self.publisher.publish(journal.of_scope(effect.scope, effect.detail))
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -3,8 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-
-import msgspec
+from operator import attrgetter
 
 from admitd.core import durable, endings
 from admitd.core.effects import Recorded
@@ -89,7 +88,7 @@ class Intake:
     def earlier(self, draft: Job) -> tuple[Job, bool] | None:
         """The execution that already answers this request, and whether it was another call's."""
         records, request, uid = self._engine.records, draft.request, draft.owner.uid
-        if job := records.by_token(uid, request.token):
+        if job := records.by_token(uid, request.token, stored=draft.detached):
             return job, False
         if job := records.by_key(uid, request.tenant, request.key):
             if job.state in FINAL and not job.has_run and not job.ticket and (job.request.command or job.verdict):
@@ -149,7 +148,7 @@ class Intake:
 
 def plain(request: Request) -> Request:
     """Without the fields that a method adds."""
-    return Request(**{name: value for name, value in msgspec.structs.asdict(request).items() if name in _FIELDS})
+    return Request(**dict(zip(Request.__struct_fields__, _own_fields(request), strict=True)))
 
 
-_FIELDS = frozenset(Request.__struct_fields__)
+_own_fields = attrgetter(*Request.__struct_fields__)

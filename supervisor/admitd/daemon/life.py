@@ -132,7 +132,6 @@ async def _wind_down(daemon: Daemon) -> None:
     daemon.watch.resume_all()
     await engine.cancel_tasks()
     await daemon.workspaces.workers.close()
+    engine.publisher.flush()
     with suppress(AdmitError):
         await engine.ledger.writer.flush()
-    for _ in range(4):  # the journal's entries follow the commit
-        await asyncio.sleep(0)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from admitd.core.errors import NotPermitted
 from admitd.core.model import Holder, Job, Owner
-from admitd.host import processes
+from admitd.host import processes, sandbox
 
 _SO_PEERGROUPS = 59
 
@@ -31,6 +31,10 @@ class Peer:
     def process(self) -> Holder | None:
         stat = processes.try_stat(self.pid) if self.pid else None
         return stat.holder if stat else None
+
+    @cached_property
+    def shares_pid_namespace(self) -> bool:
+        return sandbox.shares_pid_namespace(self.pid)
 
     def may_see(self, job: Job) -> bool:
         return self.is_operator or job.owner.uid == self.uid

@@ -74,12 +74,13 @@ class Records:
         newest = range(max(id, self._ledger.last_id()) + 1, self.last_id + 1)
         return [*stored, *islice((each for each in newest if ended_too or each in self._live), count)][:count]
 
-    def by_token(self, uid: int, token: str | None) -> Job | None:
-        return self._by_handle(token_handle(uid, token)) if token else None
+    def by_token(self, uid: int, token: str | None, *, stored: bool = True) -> Job | None:
+        """Without `stored` the ledger is not asked. It has the tokens of detached jobs only."""
+        return self._by_handle(token_handle(uid, token), stored) if token else None
 
     def by_key(self, uid: int, tenant: str | None, key: str | None) -> Job | None:
         return self._by_handle(key_handle(uid, tenant, key)) if key else None
 
-    def _by_handle(self, handle: str) -> Job | None:
-        id = self._ids.get(handle) or self._ledger.find(handle)
+    def _by_handle(self, handle: str, stored: bool = True) -> Job | None:
+        id = self._ids.get(handle) or (stored and self._ledger.find(handle))
         return self.find(id) if id else None

@@ -1,5 +1,7 @@
 """Executions as callers see them."""
 
+from operator import attrgetter
+
 from admitd.core import durable, lifecycle
 from admitd.core.lifecycle import BOUND, FINAL
 from admitd.core.model import Job, State
@@ -10,6 +12,7 @@ from admitd.host import psi
 from admitd.protocol.types import Execution, Limits
 
 _LISTED_COMMAND = 4096  # characters; Show gives all of it
+_limits_of = attrgetter(*Limits.__struct_fields__)
 
 
 def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) -> Execution:
@@ -25,15 +28,20 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
         memory_credit=job.credit,
         memory_peak=job.peak,
         paused=job.paused is not None,
-        disk_reserved=sum(claim.size for claim in job.disks),
-        disk_credit=sum(claim.size_credit for claim in job.disks),
-        inodes_reserved=sum(claim.inodes for claim in job.disks),
-        inodes_credit=sum(claim.inodes_credit for claim in job.disks),
+        disk_reserved=0,
+        disk_credit=0,
+        inodes_reserved=0,
+        inodes_credit=0,
         backend=engine.backend.name if job.started is None else "systemd" if job.unit else "process",
         created=job.created,
         started=job.started,
         ended=job.ended,
     )
+    for claim in job.disks:
+        view.disk_reserved += claim.size
+        view.disk_credit += claim.size_credit
+        view.inodes_reserved += claim.inodes
+        view.inodes_credit += claim.inodes_credit
     if not peer.may_see(job):
         return view
     view.outcome, view.exit_code, view.signal = job.outcome, job.exit_code, job.signal
@@ -47,7 +55,7 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
     view.detached, view.parent, view.attempt, view.pauses = job.detached, job.parent, job.attempt, job.pauses
     view.resumable = job.state in FINAL and durable.is_resumable(job)
     view.memory_trace, view.trace_step = job.trace, job.trace_step
-    view.limits = Limits(*(getattr(request, name) for name in Limits.__struct_fields__))
+    view.limits = Limits(*_limits_of(request))
     view.enforcement, view.unit, view.cgroup, view.evidence = job.enforcement, job.unit, job.cgroup, job.evidence
     if job.holders:
         view.holders = [holder.pid for holder in job.holders]

@@ -111,15 +111,15 @@ class Watch:
             verdict = guard.over_limit(job, books.policy.pool)
         books.condemn(job, verdict, self._engine.now(), at_once=True)
 
-    def review(self, job: Job) -> None:
-        """Look at the job's tree, do what is due, and arrange the next look."""
+    def review(self, job: Job, *, seen: Holder | None = None) -> None:
+        """Look at the job's tree, unless a holder has just been `seen`; do what is due; and arrange the next look."""
         watched = self.watched.get(job.id)
         if watched is None or watched.concluding:
             return
         self._disarm(watched)
         scheduler, now = self._engine.scheduler, self._engine.now()
         try:
-            witness = watched.tree.witness()
+            witness = seen or watched.tree.witness()
             if witness:
                 scheduler.seen_alive(job, now)
                 self._attend(watched, witness)

@@ -175,7 +175,7 @@ class Workspaces:
     def save(self, record: Record, detail: str | None = None) -> None:
         self._engine.ledger.save_workspace(record.id, record)
         if detail:
-            self._engine.publish(journal.of_workspace(record.id, record.execution, detail))
+            self._engine.publisher.publish(journal.of_workspace(record.id, record.execution, detail))
 
     def _removal(self, record: Record) -> Operation[Removal]:
         assert record.folder
@@ -234,7 +234,7 @@ class Workspaces:
         del self.records[record.id]
         self._locks.pop(record.id, None)
         self._engine.ledger.forget_workspace(record.id)
-        self._engine.publish(journal.of_workspace(record.id, record.execution, detail))
+        self._engine.publisher.publish(journal.of_workspace(record.id, record.execution, detail))
 
     def _lock(self, record: Record) -> asyncio.Lock:
         return self._locks.setdefault(record.id, asyncio.Lock()) if record.id in self.records else asyncio.Lock()

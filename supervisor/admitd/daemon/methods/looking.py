@@ -111,12 +111,12 @@ async def events(daemon: Daemon, call: Call, parameters: methods.Events) -> Noti
             call.update(Notices([notice]))
 
     call.update(Notices([]))
-    daemon.engine.followers.append(follow)
+    daemon.engine.publisher.followers.append(follow)
     try:
         while True:
             await call.sleep()
     finally:
-        daemon.engine.followers.remove(follow)
+        daemon.engine.publisher.followers.remove(follow)
 
 
 async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
