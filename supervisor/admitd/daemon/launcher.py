@@ -42,6 +42,7 @@ class Launcher:
         if job.detached and effect.event is job.history[0]:
             self._spool.remove_output(job)  # a ledger that was moved away had this id too
         if effect.event.what is Happening.RESERVED:
+            self._engine.backend.expect(job)
             job.preparing |= job.detached
             self.launch(job)
         elif job.state is not State.RESERVED and (started := self._starting.pop(job.id, None)):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from admitd.host.files import field, read, try_read
+from admitd.host.files import field, read, try_read, write
 
 
 class Mount(NamedTuple):
@@ -68,6 +68,15 @@ def populated(path: str) -> bool:
         if device != hierarchy:  # something is mounted over it
             raise
         return False
+
+
+def prepare_for_a_move() -> None:
+    """Blocks for an RCU grace period, which the kernel sits out before a move unless another came just before.
+
+    This one takes the process to where it already is, so a real move that follows has that much less to wait.
+    """
+    if path := path_of(os.getpid()):
+        write(f"{directory(path)}/cgroup.procs", str(os.getpid()))
 
 
 def pids(path: str) -> list[int]:

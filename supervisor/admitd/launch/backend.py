@@ -56,6 +56,9 @@ class Backend:
         """What the caller of a detached job should be told beforehand."""
         return []
 
+    def expect(self, job: Job) -> None:
+        """The job is granted, so its processes are about to come."""
+
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         """Put running processes, the holder first, under the job's limits."""
         return Placement()

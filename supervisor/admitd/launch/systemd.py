@@ -23,6 +23,7 @@ ELASTIC_SLICE = "admit-elastic.slice"
 SMALLEST_SERVICE = 16 * MIB
 _EXPORTS = "/run/systemd/units"  # what the system manager tells journald about each unit
 _SWEEP_EVERY = 10.0
+_MOVES_STAY_QUICK = 0.008
 
 
 class SystemdBackend(Backend):
@@ -34,7 +35,7 @@ class SystemdBackend(Backend):
         self._cgroup = cgroup.rstrip("/")
         self._pid = pid
         self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
-        self._swept = 0.0
+        self._swept = self._moved = 0.0
         self._backstop = 0
         self._backstop_turn = asyncio.Lock()
         self.controllers = cgroups.controllers(self._cgroup)
@@ -76,6 +77,11 @@ class SystemdBackend(Backend):
     def unit_name(self, job: Job) -> str:
         attempt = f".{job.attempt}" if job.attempt > 1 else ""
         return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
+
+    def expect(self, job: Job) -> None:
+        if time.monotonic() - self._moved > _MOVES_STAY_QUICK and not job.processless:
+            self._moved = time.monotonic()
+            asyncio.get_running_loop().run_in_executor(None, cgroups.prepare_for_a_move)
 
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         unit, failure = self.unit_name(job), None
@@ -207,6 +213,7 @@ class SystemdBackend(Backend):
     async def _start(self, unit: str, settings: Properties) -> None:
         if (result := await self._manager.call("start_transient", unit, settings)) != "done":
             raise ManagerError(f"its start job ended as {result!r}", "JobFailed")
+        self._moved = time.monotonic()
 
     def _placement(self, job: Job, pid: int) -> Placement | None:
         unit, cgroup = self.unit_name(job), cgroups.path_of(pid)
