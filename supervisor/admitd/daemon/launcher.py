@@ -16,7 +16,7 @@ from admitd.daemon.spool import Spool
 from admitd.daemon.workspaces import Workspaces
 from admitd.launch.backend import HostFailure
 
-_AT_ONCE = 4  # keepers that are starting; each is a new interpreter
+_AT_ONCE = 4  # keepers that are starting, for each core
 _DISK_RETRY = 1.0
 
 
@@ -28,7 +28,11 @@ class Launcher:
         self._starting: dict[int, asyncio.Event] = {}
         engine.on(Recorded, self._on_event)
 
-    def launch(self, job: Job) -> None:
+    def adopt(self, job: Job) -> None:
+        self._engine.backend.track(job)
+        self._launch_if_due(job)
+
+    def _launch_if_due(self, job: Job) -> None:
         if job.state is State.RESERVED and (job.preparing or job.detached):
             self._engine.spawn(self._launch(job))
 
@@ -39,12 +43,12 @@ class Launcher:
 
     def _on_event(self, effect: Recorded) -> None:
         job = effect.job
+        self._engine.backend.track(job)
         if job.detached and effect.event is job.history[0]:
             self._spool.remove_output(job)  # a ledger that was moved away had this id too
         if effect.event.what is Happening.RESERVED:
-            self._engine.backend.expect(job)
             job.preparing |= job.detached
-            self.launch(job)
+            self._launch_if_due(job)
         elif job.state is not State.RESERVED and (started := self._starting.pop(job.id, None)):
             started.set()
         if job.state in FINAL and job.spool:
@@ -141,4 +145,4 @@ class Launcher:
             ended.add_done_callback(lambda _: started.set())
         await started.wait()
         self._starting.pop(job.id, None)
-        return ended is not None and ended.done()
+        return ended is not None and not ended.cancel()

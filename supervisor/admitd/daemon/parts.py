@@ -104,4 +104,4 @@ class Daemon:
             engine.scheduler.stop(job, ABANDONED, now)
         else:
             self.callers.attach(job)
-            self.launcher.launch(job)
+            self.launcher.adopt(job)

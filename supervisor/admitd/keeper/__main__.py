@@ -4,10 +4,14 @@ import sys
 sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
 
 if sys.argv[1] == "server":
-    from admitd.keeper import server
+    from admitd.keeper import forking, server
 
-    server.main()
+    forking.serve(server.keep)
+elif sys.argv[1] == "detached-server":
+    from admitd.keeper import detached, forking
+
+    forking.serve(detached.forked)
 else:
     from admitd.keeper import detached
 
-    detached.main(sys.argv[2])
+    detached.main(os.fsencode(sys.argv[2]))

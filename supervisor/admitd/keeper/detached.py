@@ -23,9 +23,18 @@ if TYPE_CHECKING:
     from admitd.protocol.ops import Op
 
 
-def main(orders: str) -> None:
+def main(orders: bytes) -> None:
     process.block_signals()
-    Keeper(fastjson.loads(os.fsencode(orders))).run()
+    Keeper(fastjson.loads(orders)).run()
+
+
+def forked(orders: bytes, spec: int, log: int, lifeline: int) -> None:
+    """The daemon sees `lifeline` close when this keeper has ended."""
+    os.setsid()
+    os.dup2(spec, 0)
+    os.dup2(log, 1)
+    process.close_all_but(0, 1, 2, lifeline)
+    Keeper(fastjson.loads(orders)).run()
 
 
 class Keeper:

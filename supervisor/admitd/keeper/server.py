@@ -1,8 +1,7 @@
-"""Forks keepers for a Python program, which may be too large or have too many threads to fork itself."""
+"""The keeper of a job of a Python program, which may be too large or have too many threads to fork itself."""
 
 from __future__ import annotations
 
-import _signal
 import _socket
 import marshal
 import os
@@ -10,35 +9,9 @@ import os
 from admitd.keeper import attached, inheritance, process
 from admitd.keeper.family import GATE, Family, fork_held
 
-DESCRIPTORS = 5  # with each request: the control socket, a file with the command, and stdin, stdout and stderr
 
-
-def main() -> None:
-    """Requests arrive on stdin. It ends when that is closed."""
-    process.block_signals()
-    process.close_all_but(0, 1, 2)
-    os.chdir("/")
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
-    requests = _socket.socket(fileno=0)
-    while True:
-        data, ancillary, _, _ = requests.recvmsg(1, _socket.CMSG_SPACE(4 * DESCRIPTORS), _socket.MSG_CMSG_CLOEXEC)
-        if not data:
-            return
-        fds = list(memoryview(ancillary[0][2]).cast("i"))
-        try:
-            if os.fork() == 0:
-                try:
-                    _keep(*fds)
-                finally:
-                    os._exit(0)
-        except BlockingIOError:
-            pass  # the caller sees its control socket close
-        for fd in fds:
-            os.close(fd)
-
-
-def _keep(control: int, command: int, *stdio: int) -> None:
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+def keep(_: bytes, control: int, command: int, *stdio: int) -> None:
+    """`command` is a file that describes it."""
     argv, environment, folder, inherited, holds_itself = marshal.loads(os.pread(command, os.fstat(command).st_size, 0))
 
     def prepare() -> None:

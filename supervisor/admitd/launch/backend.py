@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import subprocess
 from typing import NamedTuple
 
-from admitd import keeper
 from admitd.core.errors import CannotEnforce, LaunchFailed
 from admitd.core.model import Job
 from admitd.core.request import Request
-from admitd.host.children import as_user, reap
+from admitd.launch.forkers import Forkers
 
 _CONTROLLERS = {"cpus": "cpu", "tasks": "pids", "io_read": "io", "io_write": "io", "io_weight": "io"}
 
@@ -37,6 +35,9 @@ class Backend:
     controllers: frozenset[str] = frozenset()
     jobs_cgroup: str | None = None
 
+    def __init__(self) -> None:
+        self._forkers = Forkers()
+
     @property
     def launcher(self) -> int:
         """The process whose namespaces a detached job gets."""
@@ -56,30 +57,21 @@ class Backend:
         """What the caller of a detached job should be told beforehand."""
         return []
 
-    def expect(self, job: Job) -> None:
-        """The job is granted, so its processes are about to come."""
+    def track(self, job: Job) -> None:
+        """Called at each of a job's events, so that what its start needs can be made ready."""
+        if job.detached:
+            self._forkers.track(job)
 
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         """Put running processes, the holder first, under the job's limits."""
         return Placement()
 
-    async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[int] | None:
-        """Start a detached job's keeper. If its end can be seen from here, the future tells of it."""
+    async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[None] | None:
+        """Start a detached job's keeper. If its end can be seen from here, the future tells of it until cancelled."""
         try:
-            with open(files.spec, "rb") as spec, open(files.output, "r+b") as output:
-                process = subprocess.Popen(
-                    keeper.command("detached", orders),
-                    stdin=spec,
-                    stdout=output,
-                    stderr=subprocess.DEVNULL,
-                    cwd="/",
-                    env={},
-                    start_new_session=True,
-                    **as_user(job.owner.uid, job.owner.gid, job.owner.groups),
-                )
+            return await self._forkers.fork(job, orders, *files)
         except OSError as error:
             raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
-        return reap(process)
 
     async def place_keeper(self, job: Job, pid: int) -> Placement:
         """Where that keeper turned out to be."""
@@ -108,4 +100,4 @@ class Backend:
         """Unload a unit that has failed, or that holds no process."""
 
     def close(self) -> None:
-        pass
+        self._forkers.close()

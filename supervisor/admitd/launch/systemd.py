@@ -9,7 +9,7 @@ from typing import Self
 
 from admitd import keeper
 from admitd.core.errors import BadHolder, CannotEnforce, InvalidRequest, LaunchFailed
-from admitd.core.model import Job
+from admitd.core.model import Job, State
 from admitd.core.quantities import MIB
 from admitd.core.request import Request
 from admitd.host import cgroups, disks, processes
@@ -78,8 +78,8 @@ class SystemdBackend(Backend):
         attempt = f".{job.attempt}" if job.attempt > 1 else ""
         return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
 
-    def expect(self, job: Job) -> None:
-        if time.monotonic() - self._moved > _MOVES_STAY_QUICK and not job.processless:
+    def track(self, job: Job) -> None:
+        if job.state is State.RESERVED and not job.processless and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
             self._moved = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, cgroups.prepare_for_a_move)
 

@@ -1,0 +1,118 @@
+"""Detached keepers on the process backend. A new interpreter takes 10 ms, so each owner's are forked from one."""
+
+import asyncio
+import os
+import socket
+import subprocess
+from contextlib import suppress
+
+from admitd import keeper
+from admitd.core.lifecycle import FINAL
+from admitd.core.model import Job, Owner
+from admitd.host.children import as_user, reap
+
+LINGER = 5.0
+
+
+class Forker:
+    """It runs with the owner's rights, for as long as the owner has detached jobs."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._requests: socket.socket | None = None
+        self.jobs: set[int] = set()
+        self.retirement: asyncio.TimerHandle | None = None
+
+    def open(self) -> socket.socket:
+        if self._requests is None:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with ours, theirs:
+                process = subprocess.Popen(
+                    keeper.command("detached-server"),
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env={},
+                    start_new_session=True,
+                    **as_user(self._owner.uid, self._owner.gid, self._owner.groups),
+                )
+                reap(process)
+                self._requests = socket.socket(fileno=ours.detach())
+            self._requests.setblocking(False)
+        return self._requests
+
+    def close(self) -> None:
+        if self._requests:
+            self._requests.close()
+        self._requests = None
+
+    async def send(self, orders: bytes, fds: list[int]) -> None:
+        restarted = False
+        while True:
+            try:
+                socket.send_fds(self.open(), [orders], fds)
+            except BlockingIOError:
+                await asyncio.sleep(0.01)
+            except ConnectionError:
+                self.close()
+                if restarted:
+                    raise
+                restarted = True
+            else:
+                return
+
+
+class Forkers:
+    def __init__(self) -> None:
+        self._forkers: dict[Owner, Forker] = {}
+
+    def track(self, job: Job) -> None:
+        """One is started while the job still waits."""
+        if job.state not in FINAL and job.started is None:
+            with suppress(OSError):  # `fork` tries again, and reports it
+                self._serving(job).open()
+        elif job.state in FINAL and (forker := self._forkers.get(job.owner)) and job.id in forker.jobs:
+            forker.jobs.remove(job.id)
+            if not forker.jobs:
+                forker.retirement = asyncio.get_running_loop().call_later(LINGER, self._retire, job.owner)
+
+    async def fork(self, job: Job, orders: str, spec: str, output: str) -> asyncio.Future[None]:
+        """The future is done when the keeper has ended. Cancel it once that is of no interest."""
+        loop, (lifeline, theirs) = asyncio.get_running_loop(), os.pipe()
+        ended: asyncio.Future[None] = loop.create_future()
+
+        def let_go(_: object) -> None:
+            loop.remove_reader(lifeline)
+            os.close(lifeline)
+
+        def closed() -> None:
+            if not ended.done():
+                ended.set_result(None)
+
+        ended.add_done_callback(let_go)
+        loop.add_reader(lifeline, closed)
+        try:
+            with open(spec, "rb", buffering=0) as stdin, open(output, "r+b", buffering=0) as stdout:
+                await self._serving(job).send(orders.encode(), [stdin.fileno(), stdout.fileno(), theirs])
+        except BaseException:
+            ended.cancel()
+            raise
+        finally:
+            os.close(theirs)
+        return ended
+
+    def close(self) -> None:
+        for forker in self._forkers.values():
+            forker.close()
+
+    def _serving(self, job: Job) -> Forker:
+        forker = self._forkers.get(job.owner) or self._forkers.setdefault(job.owner, Forker(job.owner))
+        forker.jobs.add(job.id)
+        if forker.retirement:
+            forker.retirement.cancel()
+            forker.retirement = None
+        return forker
+
+    def _retire(self, owner: Owner) -> None:
+        self._forkers.pop(owner).close()
