@@ -23,7 +23,7 @@ ELASTIC_SLICE = "admit-elastic.slice"
 SMALLEST_SERVICE = 16 * MIB
 _EXPORTS = "/run/systemd/units"  # what the system manager tells journald about each unit
 _SWEEP_EVERY = 10.0
-_MOVES_STAY_QUICK = 0.008
+_MOVES_STAY_QUICK = 0.008  # a grace period is two ticks or more
 
 
 class SystemdBackend(Backend):
@@ -79,7 +79,7 @@ class SystemdBackend(Backend):
         return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
 
     def track(self, job: Job) -> None:
-        if job.state is State.RESERVED and not job.processless and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
+        if job.state is State.RESERVED and job.request.command and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
             self._moved = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, cgroups.prepare_for_a_move)
 
