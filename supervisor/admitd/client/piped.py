@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from admitd.client.job import Command, Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
-from admitd.keeper.process import is_inheritable
+from admitd.keeper.process import inheritable_descriptors, is_inheritable
 from admitd.protocol.ops import Op, Wait
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class PipedRun(Run):
         self._server, self._streams = server, streams
         self.input: bytes | None = None
         self.new_sink: Callable[[], IO[bytes]] = io.BytesIO
+        self.inheritable: Callable[[], list[int]] = inheritable_descriptors
         self._pipes: dict[int, IO[bytes]] = {}
         self.captured: dict[int, IO[bytes]] = {}
         self.on_start: Callable[[Json], None] | None = None
@@ -53,7 +54,7 @@ class PipedRun(Run):
                 stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
             self.rewind(stdio[0])
             if execution["backend"] == "systemd" and GatedChild.can_start(command):
-                return GatedChild(command, stdio)
+                return GatedChild(command, stdio, self.inheritable())
             return (yield from self._server.spawn(command, stdio))
 
     def supervise(self, child: "Child", execution: "Json") -> Op[Any]:

@@ -27,13 +27,13 @@ SHELL = b"/bin/sh"
 _SHELL_OWNS = frozenset({b"IFS", b"OPTIND", b"PPID", b"LINENO", b"admit_gate"})
 
 
-def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int]) -> int:
-    """`fds` gives each of the child's descriptors its source. They are first moved clear of each other."""
-    high = max(*fds.values(), GATE) + 1
+def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int], others: list[int]) -> int:
+    """`fds` gives each of the child's descriptors its source, and `others` are those that it must not inherit."""
+    high = max(*fds.values(), GATE) + 1  # they are first moved clear of each other
     actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
     for i, target in enumerate(fds):
         actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
-    actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in inheritable_descriptors() if fd not in fds]
+    actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in others if fd not in fds]
     return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=PYTHON_IGNORES)
 
 
@@ -42,11 +42,11 @@ class GatedChild:
 
     keeper: int | None = None
 
-    def __init__(self, command: Command, stdio: Sequence[int]) -> None:
+    def __init__(self, command: Command, stdio: Sequence[int], inheritable: list[int]) -> None:
         self._gate, theirs = control_pair(socket.SOCK_STREAM)
         try:
             fds = {**dict(enumerate(stdio)), GATE: theirs.fileno()}
-            self.pid = _spawn(self.argv(command), dict(command.environment), fds)
+            self.pid = _spawn(self.argv(command), dict(command.environment), fds, inheritable)
         except BaseException:
             self._gate.close()
             raise
@@ -182,5 +182,5 @@ class KeeperServer:
             ours, theirs = control_pair()
             with closing(theirs), open(os.devnull, "wb") as null:
                 fds = {0: theirs.fileno(), 1: null.fileno(), 2: null.fileno()}
-                self._server = _spawn(keeper.command("server"), {}, fds), ours
+                self._server = _spawn(keeper.command("server"), {}, fds, inheritable_descriptors()), ours
         return self._server[1]

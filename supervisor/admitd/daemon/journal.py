@@ -91,7 +91,7 @@ def open_journal(state: str) -> Callable[[list[Entry]], None]:
 
         def send(entries: list[Entry]) -> None:
             for entry in entries:
-                sendv(SYSLOG_IDENTIFIER="admitd", **{name: str(value) for name, value in entry.items()})
+                sendv(b"SYSLOG_IDENTIFIER=admitd", *[f"{name}={value}".encode() for name, value in entry.items()])
 
         return send
     handler = _LogFile(f"{state}/admitd.log", maxBytes=4 * MIB, backupCount=1, encoding="utf-8", delay=True)

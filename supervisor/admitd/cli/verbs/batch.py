@@ -17,6 +17,7 @@ from admitd.client.job import Command
 from admitd.client.piped import PipedRun
 from admitd.client.spawning import SHELL, KeeperServer
 from admitd.core.text import to_wire
+from admitd.keeper.process import inheritable_descriptors
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Op
 
@@ -59,6 +60,7 @@ class Here(Runner):
         self._about = request.about_command([SHELL], request.current_folder(), self._environment)
         self._finder, self._keepers = Finder(on_notice=tally.say), KeeperServer()
         self._links: list[Link] = []
+        self._inherited = inheritable_descriptors()  # to look for each job would cost more with every job in flight
 
     def run(self, item: Item) -> Op[Verdict]:
         link = self._links.pop() if self._links else self._finder.link()
@@ -67,7 +69,7 @@ class Here(Runner):
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         run = PipedRun(link, "Admit", parameters, command, self._keepers, streams)
         run.new_sink, run.on_start = partial(SpooledTemporaryFile, 1 << 17), lambda _: item.start()
-        item.output = run.captured
+        run.inheritable, item.output = self._inherited.copy, run.captured
         try:
             ending = yield from run.run()
         finally:
