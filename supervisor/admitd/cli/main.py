@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal
+import gc
 import os
 import sys
 
@@ -29,6 +30,8 @@ def _dispatch(words: list[str]) -> int:
         print(text(wanted.topic), file=sys.stdout if words else sys.stderr)
         return 0 if words else AdmitError.exit_status
     verb = __import__(f"admitd.cli.verbs.{arguments.verb.split()[0]}", fromlist=["main"])
+    gc.freeze()
+    gc.enable()  # the program's script has turned it off for the imports
     try:
         status: int = verb.main(arguments)
     except InvalidRequest as error:
