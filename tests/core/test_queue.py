@@ -1,3 +1,5 @@
+import pytest
+
 from admitd.core.effects import Relimit
 from admitd.core.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
@@ -113,6 +115,28 @@ def test_when_every_family_waits_on_a_child_the_youngest_request_is_refused():
     assert (older.state, younger.outcome) == (State.WAITING, Outcome.REFUSED)
     world.end(parents[1], 125)
     assert older.state is State.RESERVED
+
+
+@pytest.mark.parametrize("limit", [{"pool": GIB}, {"pool": 4 * GIB, "max_running": 1}], ids=["memory", "slots"])
+def test_a_nested_request_after_work_that_needs_its_parents_room_is_refused(limit):
+    def ask_after(other, **options):
+        job = world.draft(50 * MIB, **options)
+        job.pending = [other.id]
+        return world.ask_together(job)[0]
+
+    world = World(**limit)
+    parent = world.run(600 * MIB, use=10 * MIB)
+    first = world.ask(600 * MIB)
+    nested = ask_after(ask_after(first), parent=parent)
+    sibling = world.run(50 * MIB, parent=parent)
+    world.advance(5)
+    assert nested.state is State.WAITING  # something is still at work
+    world.end(sibling)
+    world.advance(1.5)
+    assert nested.outcome is Outcome.REFUSED
+    assert f"execution {first.id}, which cannot start" in nested.verdict.reason
+    world.end(parent, 125)
+    assert first.state is State.RESERVED
 
 
 def test_a_nested_job_ends_with_its_parent_which_is_released_after_it():

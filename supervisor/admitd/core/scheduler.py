@@ -254,7 +254,10 @@ class Scheduler:
         books = self.books
         short = [(job, blockers) for job, blockers in held if any(b.kind in _ROOM for b in blockers)]
         nested = [(job, blockers) for job, blockers in short if job.parent is not None]
-        if nested and all(id in books.children for id in books.running):
+        families_only = all(id in books.children for id in books.running)
+        if families_only and not nested and self._refuse_circle(now):
+            return True
+        if nested and families_only:
             job, blockers = max(nested, key=lambda pair: pair[0].id)
             if now - job.queued >= 1:
                 reason = f"every running job waits for a nested one, and this one {endings.reasons(blockers)}"
@@ -267,6 +270,26 @@ class Scheduler:
             if not job.detached and job.request.max_wait is None and waited >= books.policy.idle_wait:
                 self.stop(job, endings.not_admitted(now - job.queued, blockers), now)
                 return True
+        return False
+
+    def _refuse_circle(self, now: float) -> bool:
+        """A nested request can be `--after` work that waits for the room of that request's own family."""
+        books, seen = self.books, set[int]()
+        waiters = [job for jobs in books.children.values() for job in jobs.values() if job.pending]
+        for job in sorted(waiters, key=lambda job: -job.id):
+            ids = list(job.pending) if now - job.queued >= 1 else []
+            while ids:
+                other = books.jobs.get(id := ids.pop())
+                if id in seen or other is None or other.state is not State.WAITING:
+                    continue
+                seen.add(id)
+                ids += other.pending
+                blockers = [] if other.pending else self.admission.explain(books.group(other), now).blockers
+                if any(blocker.kind in _ROOM or blocker.kind in ("slots", "draining") for blocker in blockers):
+                    reason = f"it runs after execution {id}, which cannot start while this request's parent runs"
+                    advice = "Ask for it outside its parent"
+                    self.stop(job, Verdict(Outcome.REFUSED, f"{reason}: {endings.reasons(blockers)}. {advice}"), now)
+                    return True
         return False
 
     def _expire(self, now: float) -> bool:
