@@ -12,6 +12,7 @@ from admitd.core.errors import AdmitError
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
 from admitd.keeper.family import fork_held
+from admitd.keeper.process import TERMINAL_STOPS
 from admitd.protocol.ops import Wait, alongside, block, drive, within
 
 TYPE_CHECKING = False
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from admitd.protocol.ops import Op
 
 _ASKS_TO_END = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
-_TERMINAL_STOPS = {_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU}
 _PASSED_ON = _signal.valid_signals() - {
     *(_signal.SIGKILL, _signal.SIGSTOP),
     *(_signal.SIGCHLD, _signal.SIGPIPE, _signal.SIGXFSZ),  # these are about this process
@@ -131,7 +131,7 @@ class Foreground(Run):
         finally:
             process.restore_signals(mask)
             # The command has ended, and a second Ctrl-C should not keep that from being recorded.
-            for number in _PASSED_ON if self._may_retry else _TERMINAL_STOPS:
+            for number in _PASSED_ON if self._may_retry else TERMINAL_STOPS:
                 _signal.signal(number, before[number] or _signal.SIG_DFL)
             os.close(signals)
             os.close(_signal.set_wakeup_fd(-1))
@@ -157,10 +157,10 @@ class Foreground(Run):
     def _stop_too(self, number: int, signals: int, child: KeptChild) -> None:
         """The shell watches this process. A stop that the terminal did not cause, such as a pause, is not for it."""
         for each in self._caught(signals):
-            if each not in _TERMINAL_STOPS:  # passed on after `fg`, it would stop the command a second time
+            if each not in TERMINAL_STOPS:  # passed on after `fg`, it would stop the command a second time
                 child.signal(each)
-        if (number in _TERMINAL_STOPS or self._stop_asked) and _is_stopped(child.pid):
-            number = number if number in _TERMINAL_STOPS else _signal.SIGTSTP
+        if (number in TERMINAL_STOPS or self._stop_asked) and _is_stopped(child.pid):
+            number = number if number in TERMINAL_STOPS else _signal.SIGTSTP
             handler = _signal.signal(number, _signal.SIG_DFL)
             os.kill(os.getpid(), number)
             _signal.signal(number, handler)

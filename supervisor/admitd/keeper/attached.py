@@ -10,6 +10,7 @@ import os
 from admitd.core.errors import LaunchFailed
 from admitd.keeper import process
 from admitd.keeper.family import Exit, Family
+from admitd.keeper.process import TERMINAL_STOPS
 from admitd.protocol.ops import Wait, block
 
 TYPE_CHECKING = False
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 # The caller's messages are one byte: these two, or the number of a signal to pass on.
 _GO, _LEAVE = 255, 254
-_STOPS = {_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU}
 
 
 def control_pair(kind: int = _socket.SOCK_SEQPACKET) -> tuple[_socket.socket, _socket.socket]:
@@ -68,7 +68,7 @@ def keep(control: _socket.socket, family: Family) -> None:
 def _pass_on(pid: int, number: int) -> None:
     """A signal that is pending here too was sent to the whole process group, so the command already has it."""
     to_group = _signal.sigtimedwait({number}, 0) is not None
-    opposite = {_signal.SIGCONT} if number in _STOPS else _STOPS if number == _signal.SIGCONT else set()
+    opposite = {_signal.SIGCONT} if number in TERMINAL_STOPS else TERMINAL_STOPS if number == _signal.SIGCONT else set()
     if opposite & _signal.sigpending():
         return  # a stop and a continue wipe each other out, so the pending one is the later word
     if not to_group or os.getpgid(pid) != os.getpgid(0):

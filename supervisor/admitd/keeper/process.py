@@ -22,6 +22,7 @@ class _Function(_ctypes.CFuncPtr):
 
 _prctl = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
 PYTHON_IGNORES = (_signal.SIGPIPE, _signal.SIGXFSZ)
+TERMINAL_STOPS = frozenset({_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU})
 _ALL_SIGNALS = _signal.valid_signals()
 
 
