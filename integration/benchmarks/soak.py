@@ -92,6 +92,7 @@ def main():
     with new_site() as site:
         site.start(workspaces={"rate": 20}).admit("run", "--", "true")
         (site.work / "lines").write_text("true\nfalse\nsleep 0.1\n" * 3)
+        time.sleep(2)  # the daemon has then opened the journal, and let go of that caller
         descriptors = psutil.Process(site.daemon.pid).num_fds()
         counts = churn(site, options.minutes * 60, Random(options.seed))
         counts["Executions"] = site.call("Admit", max_wait=120)["execution"]["id"]
