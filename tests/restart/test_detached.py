@@ -125,6 +125,17 @@ def test_events_tell_the_story_in_order(daemon):
     assert story[-1]["outcome"] == "succeeded"
 
 
+def test_the_events_of_one_execution_end_with_it(daemon):
+    id, wire = running(daemon, "job")["id"], daemon.wire()
+    wire.send("Events", {"id": id}, more=True)
+    assert wire.receive()["continues"]
+    let_go(daemon, "job")
+    assert [each["what"] for each in wire.receive()["parameters"]["events"]] == ["released"]
+    assert "continues" not in wire.receive()
+    assert daemon.admit("events", id).stdout == ""
+    assert list(daemon.client().events(id)) == []
+
+
 @pytest.mark.parametrize("way", ["command", "python"])
 def test_events_go_on_after_a_restart(daemon, way):
     told = daemon.work / "told"

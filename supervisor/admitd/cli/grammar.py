@@ -91,7 +91,7 @@ VERBS = {
     "show": Verb("ID", "all about one execution", JSON),
     "why": Verb("[ID]", "why requests wait, and what would end the wait", JSON),
     "top": Verb("", "a live view"),
-    "events": Verb("[ID]", "follow what happens to your executions", JSON),
+    "events": Verb("[ID]", "follow what happens to your executions, or to one until it ends", JSON),
     "doctor": Verb("", "check the host and the daemon, and say how to fix what is wrong", JSON),
     "metrics": Verb(
         "", "print Prometheus metrics", Option("output", "FILE", "replace this file in one step instead", short="o")

@@ -144,8 +144,8 @@ class AsyncClient:
     async def events(self, id: int | None = None) -> AsyncIterator[Notice]:
         with closing(self._session.finder.link()) as link:
             events = streams.Events(link, id)
-            while True:
-                for notice in msgspec.convert(await drive(events.next()), tuple[Notice, ...]):
+            while (some := await drive(events.next())) is not None:
+                for notice in msgspec.convert(some, tuple[Notice, ...]):
                     yield notice
 
     run = _awaited(Session.run)

@@ -46,17 +46,19 @@ class Events:
 
     def __init__(self, link: Link, id: int | None) -> None:
         self._link, self._id = link, id
-        self._subscribed = False
+        self._subscribed = self._ended = False
 
-    def next(self) -> Op[list[Json]]:
+    def next(self) -> Op[list[Json] | None]:
         """The first answer is empty, and comes when the subscription stands."""
-        while True:
+        while not self._ended:
             try:
                 if not self._subscribed:
                     yield from self._link.send("Events", {"id": self._id}, more=True)
                     self._subscribed = True
-                reply, _ = yield from self._link.receive()
+                reply, continues = yield from self._link.receive()
+                self._ended = not continues
                 return list(reply["events"])
             except Dropped:
                 self._subscribed = False
                 yield from self._link.recover()
+        return None

@@ -88,11 +88,11 @@ class Client:
                 yield piece
 
     def events(self, id: int | None = None) -> Iterator[Notice]:
-        """What happens to the caller's executions, from the first `next` on."""
+        """What happens to the caller's executions, from the first `next` on; or to one of them, until it ends."""
         with closing(self._session.finder.link()) as link:
             events = streams.Events(link, id)
-            while True:
-                yield from msgspec.convert(drive(events.next()), tuple[Notice, ...])
+            while (some := drive(events.next())) is not None:
+                yield from msgspec.convert(some, tuple[Notice, ...])
 
     run = _blocking(Session.run)
     submit = _blocking(Session.submit)

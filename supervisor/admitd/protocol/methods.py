@@ -101,7 +101,7 @@ class GetStatus(Parameters, kw_only=True):
 
 
 class Events(Parameters, kw_only=True):
-    id: Id | None = None
+    id: Annotated[Id | None, doc("Only this execution's. The stream ends when it has.")] = None
 
 
 class Recover(ById, kw_only=True):

@@ -12,8 +12,9 @@ from admitd.protocol.ops import drive
 
 def main(arguments: Arguments) -> int:
     events = Events(calls.link(), arguments.number() if arguments.operands else None)
-    while True:
-        for event in drive(events.next()):
+    while (some := drive(events.next())) is not None:
+        for event in some:
             clock = time.strftime("%H:%M:%S", time.localtime(event["time"]))
             line = f"{clock} {event['id']} {event['what']}: {printable(event['detail'])}"
             print(json.dumps(event) if arguments.get("json") else line, flush=True)
+    return 0

@@ -3,10 +3,11 @@
 import heapq
 import os
 from collections import Counter
+from contextlib import suppress
 from itertools import islice
 
 from admitd import __version__
-from admitd.core.errors import WrongState
+from admitd.core.errors import LedgerFailed, WrongState
 from admitd.core.lifecycle import BOUND, FINAL
 from admitd.core.model import Job, State
 from admitd.core.scopes import Phase
@@ -103,20 +104,22 @@ async def events(daemon: Daemon, call: Call, parameters: methods.Events) -> Noti
     """A follower that does not read is dropped by the bound on buffered bytes."""
     if not call.more:
         raise VarlinkError("ExpectedMore")
-    if parameters.id:
-        daemon.engine.records.get(parameters.id, call.peer)
+    engine = daemon.engine
+    only = engine.records.get(parameters.id, call.peer) if parameters.id else None
 
     def follow(job: Job, notice: types.Notice) -> None:
         if call.peer.may_see(job) and parameters.id in (None, job.id):
             call.update(Notices([notice]))
 
     call.update(Notices([]))
-    daemon.engine.publisher.followers.append(follow)
+    engine.publisher.followers.append(follow)
     try:
-        while True:
-            await call.sleep()
+        await engine.until(call, lambda: only and only.state in FINAL, [only.id] if only else [])
+        with suppress(LedgerFailed):
+            await engine.synced()  # its last event is told at that commit
     finally:
-        daemon.engine.publisher.followers.remove(follow)
+        engine.publisher.followers.remove(follow)
+    return Notices([])
 
 
 async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
