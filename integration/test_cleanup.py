@@ -17,6 +17,9 @@ RETAINED = 100
 CONFIG = f"""
 [pressure]
 enabled = false
+[disk]
+floor = "1M"
+inode_floor = 10
 [history]
 executions = {RETAINED}
 [workspaces]

@@ -26,6 +26,7 @@ MIB = 1 << 20
 DEFAULTS = {
     "memory": {"pool": "1G", "headroom": "64M"},
     "pressure": {"enabled": False},
+    "disk": {"floor": "1M", "inode_floor": 10},  # a disk that is 95% full is below the default floor
     "launch": {"backend": BACKEND, "grace": "0.5s"},
 }
 
@@ -60,6 +61,13 @@ def python(code):
 def hog(mebibytes, seconds=600):
     """A command that holds this much memory for a while."""
     return python(f"import time; held = b'x' * ({mebibytes} << 20); time.sleep({seconds})")
+
+
+def hog_until_attempt(last, mebibytes):
+    """A hog that has to be killed in each attempt before the last. It counts them in its folder's file `attempts`."""
+    count = "file = open('attempts', 'ab', 0); file.write(b'x')"
+    stay = f"time.sleep(600 if file.tell() < {last} else 0.2)"
+    return python(f"import time; {count}; held = b'x' * ({mebibytes} << 20); {stay}")
 
 
 def until_exists(path):
