@@ -21,7 +21,8 @@ def unit_pid(host: Container, user: str) -> int:
 def test_setup_and_undo_hand_over_without_harming_a_job(fresh_container: Container) -> None:
     host, user = fresh_container, "ann"
     host.add_user(user, linger=True)
-    host.write(f"/home/{user}/.config/admitd/config.toml", '[memory]\npool = "256M"\n', user=user)
+    config = '[memory]\npool = "256M"\n[pressure]\nenabled = false\n'
+    host.write(f"/home/{user}/.config/admitd/config.toml", config, user=user)
     gated = "sh -c 'touch up-$0; until [ -e go-$0 ]; do sleep 0.05; done; exit $0'"
     host.run(f"admit submit -m 100M -- {gated} 3", user=user)
     foreground = host.start(f"admit run -m 100M -- {gated} 4", user=user)

@@ -16,7 +16,7 @@ def check_accounts(service, id):
     assert (end["ADMIT_STATE"], end["ADMIT_OUTCOME"]) == ("RELEASED", "memory-limit")
     assert (end["ADMIT_UNIT"], int(end["ADMIT_MEMORY_PEAK"])) == (execution["unit"], execution["memory_peak"])
     assert execution["reason"] in end["MESSAGE"]
-    assert any(execution["unit"] in str(entry["MESSAGE"]) for entry in service.journal("--dmesg", "--grep=oom-kill:"))
+    service.host.wait_until(f"journalctl --dmesg --grep=oom-kill: | grep -F {shlex.quote(execution['unit'])}")
     service.wait_for_no_units()
     return execution
 

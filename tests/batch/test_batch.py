@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from admitd.cli.batching import AHEAD
-from tests.harness import MIB, TIMEOUT, eventually, hog, is_alive
+from tests.harness import MIB, TIMEOUT, eventually, hog_until_attempt, is_alive
 
 SLEEPER = "echo begun; echo $$ >>pids; exec sleep 600"
 
@@ -92,7 +92,7 @@ def test_with_a_key_only_new_lines_run(daemon):
 
 
 def test_a_retried_job_shows_only_its_last_attempts_output(daemon):
-    line = f"echo attempt; {shlex.join(hog(130, seconds=1.5))}"
+    line = f"echo attempt; {shlex.join(hog_until_attempt(2, 130))}"
     assert daemon.admit("batch", "-m", "100M", "--retry", "1", jobs(daemon, line)).stdout == "attempt\n"
     assert daemon.show(1)["attempt"] == 2
 
@@ -184,7 +184,7 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(daemon):
     with open(ours, "rb", buffering=0) as screen, suppress(OSError):
         while data := screen.read(1 << 16):
             shown += data
-            if b"1/2" in shown:
+            if b"1/2" in shown and b"1 running, 0 waiting" in shown:
                 (daemon.work / "go").touch()
     assert batch.wait(TIMEOUT) == 0
     assert b"[bold]no newline\r\n" in shown and b"1 running, 0 waiting" in shown

@@ -1,6 +1,7 @@
 import fcntl
 import os
 import sqlite3
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,13 @@ from tests.harness import MIB, eventually
 
 DAY = 86400
 UNKNOWN = "the ledger does not know it"
+WITHOUT_ROTATION = """
+import sys
+from admitd.daemon import cleanup, main
+cleanup.TICK = 3600
+del sys.argv[1:]
+sys.exit(main.main())
+"""
 
 
 def reserve_and_clear(site, count, **request):
@@ -31,7 +39,7 @@ def ids(site):
 
 
 def test_a_dry_run_foresees_what_gc_then_removes(site):
-    site.start(workspaces={"grace": "1h"})
+    site.start([sys.executable, "-P", "-c", WITHOUT_ROTATION], workspaces={"grace": "1h"})
     id = site.submit("--scratch", "--key", "k", "--", *then_wait('head -c 1M /dev/zero > "$TMPDIR/a"; touch b', "no"))
     eventually((site.work / "b").exists)
     site.admit("stop", id)
@@ -41,7 +49,7 @@ def test_a_dry_run_foresees_what_gc_then_removes(site):
     assert f"kept {folder}: execution {id} can still be resumed" in site.admit("gc").stdout
     site.configure(workspaces={"grace": "0s"})
     site.daemon.send_signal(1)
-    eventually(lambda: gc(site, dry_run=True)["workspaces"]["removed"] or not folder.exists())
+    eventually(lambda: gc(site, dry_run=True)["workspaces"]["removed"])
     lines = site.admit("gc", "--dry-run").stdout.splitlines()
     phases = [line.split(":")[0] for line in lines if not line.startswith(" ")]
     assert phases == ["workspaces", "logs", "history", "units", "compaction"]

@@ -19,7 +19,9 @@ def runs(site):
 
 
 def is_connected(caller):
-    return bool(psutil.Process(caller.pid).net_connections("unix"))
+    """Asleep too, or it may have a socket that it has yet to connect."""
+    process = psutil.Process(caller.pid)
+    return bool(process.net_connections("unix")) and process.status() == psutil.STATUS_SLEEPING
 
 
 @pytest.mark.parametrize("kill", ["while they ask", "while it runs"])

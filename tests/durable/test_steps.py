@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from admitd.core.durable import MAX_TRAIL
-from tests.harness import eventually, hog
+from tests.harness import eventually, hog_until_attempt
 
 
 def script(site, text):
@@ -24,7 +24,7 @@ def test_a_job_killed_for_memory_in_step_three_is_retried_without_the_first_two(
         value=$(admit step one -- sh -c 'echo one >>runs; echo $$')
         echo "$value" >>values
         admit step two -- sh -c 'echo two >>runs'
-        admit step three -- {shlex.join(hog(130, seconds=1.5))}
+        admit step three -- {shlex.join(hog_until_attempt(2, 130))}
         """,
     )
     daemon.admit("run", "-m", "100M", "--retry", "1", "--", *job)

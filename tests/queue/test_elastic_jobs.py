@@ -4,7 +4,7 @@ import signal
 
 import psutil
 
-from tests.harness import MIB, eventually, hog, is_alive, python
+from tests.harness import MIB, TIMEOUT, eventually, hog, hog_until_attempt, is_alive, python
 
 # Grows to the size that its file names, a mebibyte at a time, and ends when the file is gone.
 OBEDIENT = """
@@ -33,13 +33,16 @@ def grower(site, name, mebibytes, *options):
 
 
 def one_paused(site):
-    """A fixed job holds most of the pool, and two elastic ones want more than the rest."""
+    """A fixed job holds most of the pool, and two elastic ones want more than the rest.
+
+    The second stops short of the first's size and of the line, so it is paused however late the guard looks.
+    """
     site.start(memory={"pool": "600M", "default": "20M"})
     fixed, _ = grower(site, "fixed", 0, "-m", "400M")
     largest, first = grower(site, "largest", 100)
     eventually(lambda: site.show(first)["memory_credit"] > 100 * MIB)
-    second, id = grower(site, "second", 150)
-    eventually(lambda: site.show(id)["paused"])
+    second, id = grower(site, "second", 90)
+    eventually(lambda: site.show(id)["paused"] and is_held(site, id))
     return fixed, largest, second, id
 
 
@@ -53,8 +56,11 @@ def is_held(site, id):
 
 def test_a_job_grows_past_its_guess_and_the_next_run_reserves_what_it_needed(site):
     site.start(memory={"default": "20M"})
-    site.admit("run", "--name", "build", "--", *hog(120, 0.5))
-    first = site.show(1)
+    client, id = grower(site, "size", 120, "--name", "build")
+    eventually(lambda: site.show(id)["memory_credit"] > 120 * MIB)
+    (site.work / "size").unlink()
+    assert client.wait(TIMEOUT) == 0
+    first = site.show(id)
     assert (first["outcome"], first["elastic"]) == ("succeeded", True)
     assert 120 * MIB < first["memory_peak"] < 140 * MIB
     site.kill(signal.SIGTERM)
@@ -64,7 +70,7 @@ def test_a_job_grows_past_its_guess_and_the_next_run_reserves_what_it_needed(sit
 
 def test_refused_growth_pauses_a_job_until_room_returns(site):
     fixed, largest, second, id = one_paused(site)
-    eventually(lambda: is_held(site, id))
+    (site.work / "second").write_text("150")
     assert "paused" in [blocker["kind"] for blocker in site.call("Plan", memory=MIB)["blockers"]]
     (site.work / "fixed").unlink()
     eventually(lambda: site.show(id)["memory_credit"] > 150 * MIB)
@@ -75,7 +81,6 @@ def test_refused_growth_pauses_a_job_until_room_returns(site):
 
 def test_a_paused_job_answers_ctrl_c(site):
     _, _, second, id = one_paused(site)
-    eventually(lambda: is_held(site, id))
     second.send_signal(signal.SIGINT)
     assert second.wait() == -signal.SIGINT
     assert site.show(id)["state"] == "RELEASED"
@@ -83,7 +88,7 @@ def test_a_paused_job_answers_ctrl_c(site):
 
 def test_a_daemon_that_is_killed_leaves_no_job_paused_once_it_is_back(site):
     _, _, _, id = one_paused(site)
-    eventually(lambda: is_held(site, id))
+    (site.work / "second").write_text("150")
     site.kill()
     site.start(memory={"pool": "2G"})
     eventually(lambda: site.show(id)["memory_credit"] > 150 * MIB)
@@ -105,6 +110,7 @@ def test_past_the_line_the_elastic_job_is_evicted_and_the_fixed_one_lives(site):
 def test_retry_runs_a_job_again_with_twice_the_room(daemon):
     for verb in ("run", "submit"):
         id = len(daemon.call("List", all=True)["executions"]) + 1
-        daemon.admit(verb, "-m", "50M", "--retry", "3", "--", *hog(120, 0.5))
+        daemon.admit(verb, "-m", "50M", "--retry", "3", "--", *hog_until_attempt(3, 120))
         execution = daemon.reaches(id, "RELEASED")
+        (daemon.work / "attempts").unlink()
         assert (execution["outcome"], execution["attempt"], execution["memory_reserved"]) == ("succeeded", 3, 200 * MIB)

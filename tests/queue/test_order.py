@@ -76,8 +76,10 @@ def test_why_gives_the_reason_and_what_would_end_the_wait(daemon):
 @pytest.mark.skipif(not os.path.exists("/proc/pressure/cpu"), reason="this kernel has no PSI")
 def test_a_small_job_runs_while_something_else_saturates_the_cpus(site):
     site.start(pressure={"enabled": True})
-    core = min(os.sched_getaffinity(0))
-    spinners = [site.popen(["taskset", "-c", core, "sh", "-c", "while :; do :; done"]) for _ in range(3)]
+    # PSI is a mean over the busy cores, so each must stall. Niceness spares the other tests, within one session only.
+    spin = ["nice", "-n", "19", "sh", "-c", "while :; do :; done"]
+    cores = 2 * [*os.sched_getaffinity(0)]
+    spinners = [site.popen(["taskset", "-c", core, *spin], start_new_session=False) for core in cores]
     eventually(lambda: "cpu" in site.status()["pressure"]["closed"] or not site.status()["pressure"]["levels"])
     assert site.admit("run", "-m", "8M", "--max-wait", "20s", "--", "echo", "ran").stdout == "ran\n"
     assert all(each.poll() is None for each in spinners)

@@ -125,7 +125,8 @@ def test_more_than_the_host_has_is_refused_with_the_figures(shared):
     assert not live(shared)
 
 
-STRAY = """( setsid sh -c 'trap "" TERM; echo $$ >stray; exec sleep 600' & ); until [ -s stray ]; do sleep 0.01; done"""
+STRAY = """( setsid sh -c 'trap "" TERM; echo $$ >stray; exec sleep 600' & )
+until [ -s stray ] && grep -qx sleep "/proc/$(cat stray)/comm"; do sleep 0.01; done"""
 
 
 def test_a_stubborn_stray_is_gone_before_the_release(shared):

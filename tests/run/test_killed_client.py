@@ -2,12 +2,11 @@
 
 import os
 import signal
-import time
 
 import psutil
 import pytest
 
-from tests.harness import TIMEOUT, eventually, is_alive
+from tests.harness import MIB, TIMEOUT, eventually, hog, is_alive
 from tests.run.support import AMPLE, fill_pool, line, live, one_in, pid_in
 
 
@@ -58,13 +57,13 @@ def test_while_its_command_is_held(shared):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_while_its_job_runs(shared, send):
-    script = """trap "" TERM; ( setsid sh -c 'echo $$ >stray; exec sleep 600' & ); echo $$; exec sleep 600"""
-    process = shared.spawn("run", "sh", "-c", script)
+    script = """trap "" TERM; ( setsid sh -c 'echo $$ >stray; exec "$@"' sh "$@" & ); echo $$; exec sleep 600"""
+    process = shared.spawn("run", "sh", "-c", script, "sh", *hog(20))
     pids = int(line(process.stdout)), pid_in(shared.work / "stray")
     id = one_in(shared, "ALLOCATED")["id"]
     shared.admit("clear", id, status=125)
     if send is os.killpg:  # that takes the keeper too, so without a cgroup only a sample can have found the stray
-        time.sleep(AMPLE)
+        eventually(lambda: shared.show(id)["memory_credit"] > 20 * MIB)
     send(process.pid, signal.SIGKILL)
     assert shared.reaches(id, "RELEASED")["outcome"] == "stopped"
     assert not any(map(is_alive, pids))

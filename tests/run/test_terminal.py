@@ -71,6 +71,11 @@ class Terminal:
         family = psutil.Process(self.shell.pid).children(recursive=True)
         eventually(lambda: all(each.status() != "stopped" for each in family))
 
+    def asleep(self, program):
+        """Python and dash can overlook a signal that comes just before they block or exec."""
+        family = psutil.Process(self.shell.pid).children(recursive=True)
+        eventually(lambda: any(each.name().startswith(program) and each.status() == "sleeping" for each in family))
+
     def hang_up(self):
         if self.fd is not None:
             os.close(self.fd)
@@ -93,6 +98,7 @@ COMMAND = f"admit run -m 50M {' '.join(python('')[:3])} program"
 def running(terminal):
     terminal.type(f"{COMMAND}\n")
     terminal.expect("terminals True True True True")
+    terminal.asleep("python")
     return terminal
 
 
@@ -107,6 +113,7 @@ def waiting(shared, terminal):
 def test_typing_resizing_and_end_of_input(running):
     running.type("hello\n")
     running.expect("read HELLO")
+    running.asleep("python")
     running.resize(91, 33)
     running.expect("size 91 33")
     running.type("\x04")
@@ -124,6 +131,7 @@ def test_ctrl_c(shared, running):
 def test_ctrl_c_ends_a_shell_loop(shared, terminal):
     terminal.type("for i in 1 2; do admit run sh -c 'echo round$0; exec sleep 600' $i; done\n")
     terminal.expect("round1")
+    terminal.asleep("sleep")
     terminal.type("\x03")
     assert terminal.status() == 130
     assert not live(shared)
@@ -170,6 +178,7 @@ def test_an_interactive_shell_as_the_job(terminal):
     assert "no job control" not in terminal.expect("inner> ")
     terminal.type("sh -c 'echo a$0; exec sleep 600' sleep\n")
     terminal.expect("asleep")
+    terminal.asleep("sleep")
     terminal.type("\x03")
     terminal.expect("inner> ")
     terminal.type("exit 9\n")

@@ -165,7 +165,8 @@ asyncio.run(main(os.fsencode(sys.argv[1])))
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGUSR1], ids=["daemon killed", "call cancelled"])
 def test_all_that_git_started_ends_with_the_call(tmp_path, ending):
     script = f"""git init -q; touch file; git add file; git -c user.name=T -c user.email=t@example.org commit -qm first
-        echo '* filter=slow' > .git/info/attributes; git config filter.slow.smudge 'touch {tmp_path}/busy; sleep 30'"""
+        echo '* filter=slow' > .git/info/attributes
+        git config filter.slow.smudge 'sleep 30 & : >{tmp_path}/busy; wait'"""
     subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, timeout=30)
     with subprocess.Popen([sys.executable, "-c", DAEMON, tmp_path]) as daemon:
         try:
@@ -173,7 +174,6 @@ def test_all_that_git_started_ends_with_the_call(tmp_path, ending):
             while not (tmp_path / "busy").exists():
                 assert time.monotonic() < deadline
                 time.sleep(0.01)
-            time.sleep(0.1)
             family = psutil.Process(daemon.pid).children(recursive=True)
             assert "git" in [member.name() for member in family]
             pidfds = [os.pidfd_open(member.pid) for member in family]
