@@ -41,6 +41,8 @@ def test_root_a_member_and_an_outsider(host: Container) -> None:
     competition = doctor(host, "member")["competition"]
     assert "private daemon of outsider" in competition["message"]
     as_root(host, competition["fix"])
+    advice = host.run(doctor(host, "root")["competition"]["fix"]).stdout
+    assert "another daemon of yours" in advice and "admit shutdown" in advice
     host.run(doctor(host, "outsider")["competition"]["fix"], user="outsider")
     host.wait_until("admit doctor | grep 'no competing'", user="outsider")
 

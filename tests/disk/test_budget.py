@@ -57,6 +57,15 @@ def test_space_for_a_path_is_held_until_the_path_has_come_and_gone(site):
     site.reaches(folder, "RELEASED")
 
 
+def test_space_for_a_path_is_told_from_a_reservation_with_a_disk_budget(daemon):
+    daemon.admit("reserve", "--disk", "1M", "build")
+    daemon.admit("reserve", "--disk", "1M", "-m", "8M")
+    _, path, process = daemon.admit("list").stdout.splitlines()
+    assert path.endswith(f"(disk space for {daemon.work}/build)") and "~" not in path
+    assert process.endswith("(reservation)")
+    assert "  memory " not in daemon.admit("show", 1).stdout
+
+
 def test_clearing_a_path_leaves_it(daemon):
     id = daemon.admit("reserve", "--inodes", 10, ".").stdout.strip()
     assert daemon.json("clear", id)["state"] == "RELEASED"

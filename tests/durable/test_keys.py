@@ -54,6 +54,7 @@ def test_the_result_is_replayed_through_every_interface_after_a_restart(daemon):
     assert (reply["joined"], reply["execution"]["exit_code"]) == (True, 7)
     plan = daemon.call("Plan", key="k", command=COUNTED, cwd=str(daemon.work))
     assert [blocker["kind"] for blocker in plan["blockers"]] == ["key"]
+    assert "would not run again" in daemon.admit("plan", "--key", "k", "--", *COUNTED, status=125).stdout
     assert "settles it" in daemon.admit("resume", 1, status=125).stderr
     assert runs(daemon) == 1
 

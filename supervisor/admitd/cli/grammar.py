@@ -101,7 +101,13 @@ VERBS = {
         "install and enable the user units, so that systemd starts your daemon",
         Option("undo", None, "disable and remove them"),
     ),
-    "plan": Verb("[COMMAND...]", "say whether a request would fit now; status 75 if not", *WANTS, _PATH, JSON),
+    "plan": Verb(
+        "[COMMAND...]",
+        "say whether a request would fit now; status 75 if it would wait, and 125 if it would never run",
+        *WANTS,
+        _PATH,
+        JSON,
+    ),
     "reserve": Verb(
         "[PATH]",
         "wait for room for a process of your own, or for disk space at a path, and print the id",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from admitd.protocol.link import Json
 
 _REQUEST_FIELDS = {option.name for option in RUNS} | {"path"}
+_OTHER_NAMES = {"kill": "stop", "ls": "list", "ps": "list", "jobs": "list", "queue": "list", "info": "show"}
 
 
 class UsageError(AdmitError):
@@ -52,7 +53,9 @@ class Arguments:
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
 
     def explain(self, message: str) -> str:
-        """The daemon's refusal of a field's range, in terms of the option that was typed."""
+        """The daemon's refusal of a field, in terms of the option that was typed."""
+        if message.partition(": ")[0] in self.options:
+            return f"--{message}"
         field, _, expected = message.removeprefix("invalid ").partition(": Expected `")
         name, (*_, relation, bound) = field.partition("[")[0].replace("_", "-"), ["", "", *expected.split()]
         if name not in self.options or relation not in (">=", "<="):
@@ -113,7 +116,10 @@ def _verb(words: list[str]) -> tuple[str, list[str]]:
         if len(words) == 1 or words[1].startswith("-"):
             return f"{words[0]} list", words[1:]
         raise UsageError(f"unknown verb {pair!r}; {_instead(pair, VERBS) or f'see `admit {words[0]} --help`'}")
-    advice = _instead(words[0], VERBS) or "to run a command, write `admit run -- COMMAND`; `admit --help` has the verbs"
+    if words[0].startswith("-"):
+        raise UsageError(f"a verb comes first, not {words[0]!r}: write `admit VERB [OPTIONS]`, or see `admit --help`")
+    meant = _OTHER_NAMES.get(words[0], words[0])
+    advice = _instead(meant, VERBS) or "to run a command, write `admit run -- COMMAND`; `admit --help` has the verbs"
     raise UsageError(f"unknown verb {words[0]!r}; {advice}")
 
 

@@ -57,16 +57,22 @@ def reach(system: str, patience: float) -> tuple[Json | None, Finding]:
 
 def membership(system: str, status: Json | None) -> Iterator[Finding]:
     if system == "denied":
-        message = f"this host has a system daemon, but it serves only root and the group {GROUP}"
-        with suppress(KeyError):
-            if user(os.geteuid()) in grp.getgrnam(GROUP).gr_mem:
-                message = f"you joined the group {GROUP} after this session began, so it cannot use the system daemon"
-                yield Finding("access", Level.WARNING, message, f"newgrp {GROUP}  # or log in again")
-                return
-        yield Finding("access", Level.WARNING, message, _join(os.geteuid()))
+        if _has_joined(os.geteuid()):
+            message = f"you joined the group {GROUP} after this session began, so it cannot use the system daemon"
+            yield Finding("access", Level.WARNING, message, f"newgrp {GROUP}  # or log in again")
+        else:
+            message = f"this host has a system daemon, but it serves only root and the group {GROUP}"
+            yield Finding("access", Level.WARNING, message, _join(os.geteuid()))
     elif system != "absent" and status and not status["system"] and not os.environ.get("ADMIT_SOCKET"):
         message = "the system daemon's socket does not answer, so a private daemon serves you"
         yield Finding("access", Level.WARNING, message, f"{sudo()}systemctl restart admitd.socket")
+
+
+def _has_joined(uid: int) -> bool:
+    try:
+        return user(uid) in grp.getgrnam(GROUP).gr_mem
+    except KeyError:
+        return False
 
 
 def _join(uid: int) -> str:
@@ -95,7 +101,11 @@ def _end(system: str, uid: int, pids: list[int]) -> str:
     if uid != os.geteuid():
         if system == "absent":
             return f"{_INSTALL}  # in admitd's source: one system daemon for all"
-        return _join(uid) if uid else "sudo admit doctor"
+        if not uid:
+            return "sudo admit doctor"
+        if _has_joined(uid):
+            return f"{sudo()}runuser -u {shlex.quote(user(uid))} -- admit doctor  # it says how they end it"
+        return _join(uid)
     state = addresses.user_state()
     if daemons.lock_holder(state) in pids:
         with suppress(OSError, IndexError), open(f"{state}/{addresses.LOCK}", errors="surrogateescape") as lock:

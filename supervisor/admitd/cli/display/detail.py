@@ -54,7 +54,7 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
     yield from ((name, execution[name]) for name in ("tenant", "key", "priority", "parent"))
     yield "uses", ", ".join(execution["uses"])
     yield "attempt", execution["attempt"] > 1 and execution["attempt"]
-    yield "memory", _memory(execution)
+    yield "memory", words.needs_memory(execution) and _memory(execution)
     yield "limits", ", ".join(_limit(*pair) for pair in (execution["limits"] or {}).items() if pair[1] is not None)
     if execution["disk_reserved"]:
         yield "disk", f"{format_size(execution['disk_credit'])} written of {format_size(execution['disk_reserved'])}"

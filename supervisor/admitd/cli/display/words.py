@@ -37,6 +37,16 @@ def has_ended(execution: Json) -> bool:
     return execution["state"] in ("RELEASED", "CANCELLED")
 
 
+def is_for_path(execution: Json) -> bool:
+    """It only holds disk space, at the path that is given as its folder."""
+    return bool(execution["cwd"]) and not execution["directory"] and not execution["command"]
+
+
+def needs_memory(execution: Json) -> bool:
+    """Space for a path does only on tmpfs."""
+    return not (is_for_path(execution) and execution["elastic"])
+
+
 def command(execution: Json) -> str:
     """Quoted as for a shell, without shlex and its import of `re`."""
 
@@ -52,8 +62,9 @@ def title(execution: Json) -> str:
         return "(another user's)"
     if execution["name"]:
         return printable(execution["name"])
-    path = execution["cwd"] if execution["disk_reserved"] or execution["inodes_reserved"] else None
-    return command(execution) or (f"(disk space for {printable(path)})" if path else "(reservation)")
+    if is_for_path(execution):
+        return f"(disk space for {printable(execution['cwd'])})"
+    return command(execution) or "(reservation)"
 
 
 def subject(execution: Json) -> str:
@@ -80,6 +91,8 @@ def used(execution: Json) -> str:
 
 def size(execution: Json) -> str:
     """What it holds or asks for. A ~ marks an elastic size."""
+    if not needs_memory(execution):
+        return "-"
     if execution["state"] == "WAITING" or not execution["memory_reserved"]:
         return "~" if execution["elastic"] else format_size(execution["memory_limit"])
     return ("~" if execution["elastic"] else "") + format_size(execution["memory_reserved"])

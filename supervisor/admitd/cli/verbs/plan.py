@@ -9,6 +9,8 @@ from admitd.core.errors import NeverFits, NotAdmitted
 from admitd.core.quantities import format_size
 from admitd.core.text import printable
 
+_NO_WAIT = {"never": "it would be refused:", "key": "it would not run again:"}
+
 
 def main(arguments: Arguments) -> int:
     wanted, folder = arguments.wants(), request.current_folder()
@@ -17,13 +19,13 @@ def main(arguments: Arguments) -> int:
     elif "path" not in wanted:
         wanted |= request.about_folder(folder)
     plan = calls.call("Plan", **wanted)
-    never = any(blocker["kind"] == "never" for blocker in plan["blockers"])
+    never = next((_NO_WAIT[each["kind"]] for each in plan["blockers"] if each["kind"] in _NO_WAIT), None)
     if arguments.get("json"):
         calls.print_json(plan)
     elif plan["fits"]:
         print(f"it fits now, and would reserve {format_size(plan['memory'])} of memory")
     else:
-        print("it would be refused:" if never else "it would wait:")
+        print(never or "it would wait:")
         for blocker in plan["blockers"]:
             print(printable(f"  {blocker['message']}" + ("" if never else f"; until {blocker['remedy']}")))
     return 0 if plan["fits"] else (NeverFits if never else NotAdmitted).exit_status
