@@ -26,6 +26,7 @@ MIB = 1 << 20
 DEFAULTS = {
     "memory": {"pool": "1G", "headroom": "64M"},
     "pressure": {"enabled": False},
+    "queue": {"max_running": 128},  # the default goes by the number of cores
     "disk": {"floor": "1M", "inode_floor": 10},  # a disk that is 95% full is below the default floor
     "launch": {"backend": BACKEND, "grace": "0.5s"},
 }
