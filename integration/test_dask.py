@@ -128,6 +128,8 @@ def test_the_python_helper(cluster, hosts):
     assert hosts.submit(["sleep", "600"], timeout=0.1).result(TIMEOUT).outcome == "deadline-exceeded"
     with pytest.raises(errors.NeverFits, match="has no folder /no/such"):
         hosts.submit(["true"], cwd="/no/such").result(TIMEOUT)
+    with pytest.raises(errors.Blocked, match=r"^on tcp://\S+: execution \d+ did not start"):
+        hosts.submit(["true"], needs="gpu").result(TIMEOUT)
     with pytest.raises(errors.InvalidRequest, match="one host only"):
         hosts.submit(["true"], after=1)
     flood = hosts.submit("head -c 65M /dev/zero", shell=True).result(TIMEOUT)

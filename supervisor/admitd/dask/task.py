@@ -36,6 +36,10 @@ async def run(token: str, order: Order) -> Result:
     visit = plugin.visits[key] = Visit(key, order)
     try:
         return await _Attempt(plugin, visit).main()
+    except errors.AdmitError as error:
+        if error.id is None:
+            raise
+        raise type(error)(f"on {plugin.worker.address}: {error.message}", error.id) from None  # an id is one host's
     except asyncio.CancelledError:
         if visit.target:
             await plugin.worker.scheduler.admitd_move(key=key, to=[visit.target])
