@@ -105,6 +105,11 @@ def test_a_job_is_not_submitted_from_a_deleted_folder(daemon, monkeypatch):
     assert daemon.client().list(all=True) == []
 
 
+def test_an_execution_in_the_place_of_its_id_is_named(run, client):
+    with pytest.raises(TypeError, match=r"^Execution cannot be sent as JSON; give its id$"):
+        run(["true"], after=client.run(["true"]).execution)
+
+
 def test_check(run):
     with pytest.raises(subprocess.CalledProcessError) as raised:
         run("echo why >&2; exit 3", shell=True, check=True, capture_output=True)

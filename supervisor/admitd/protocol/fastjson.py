@@ -17,7 +17,7 @@ class _Settings:
 
 
 def _refuse(value: object) -> None:
-    raise TypeError(f"{value!r} cannot be sent as JSON")
+    raise TypeError(f"{type(value).__name__} cannot be sent as JSON" + "; give its id" * hasattr(value, "id"))
 
 
 _scan = _json.make_scanner(_Settings)  # type: ignore[arg-type]
