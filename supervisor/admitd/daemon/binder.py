@@ -162,9 +162,9 @@ class Binder:
 
     def _check_process(self, job: Job, peer: Peer, pid: int) -> Stat:
         process = processes.try_stat(pid)
-        if process is None:
-            raise BadHolder(f"there is no running process with pid {pid}", job.id)
         uids, thread_group = processes.status_lines(pid, b"Uid:", b"Tgid:")
+        if process is None or not uids:
+            raise BadHolder(f"there is no running process with pid {pid}", job.id)
         if set(uids) != {peer.uid}:
             raise BadHolder(f"pid {pid} is not yours: all of its uids must be {peer.uid}", job.id)
         if pid in (1, os.getpid(), self._engine.backend.launcher) or thread_group != [pid]:

@@ -3,6 +3,7 @@
 import os
 import socket
 import struct
+from contextlib import suppress
 from functools import cached_property
 
 from admitd.core.errors import NotPermitted
@@ -29,8 +30,12 @@ class Peer:
 
     @cached_property
     def process(self) -> Holder | None:
-        stat = processes.try_stat(self.pid) if self.pid else None
-        return stat.holder if stat else None
+        """None if it cannot be seen. A caller can die before its call is read, and is then a holder that is dead."""
+        if self.pid:
+            with suppress(OSError):
+                stat = processes.stat(self.pid)
+                return stat.holder if stat else Holder(processes.boot_id(), self.pid, 0)
+        return None
 
     @cached_property
     def shares_pid_namespace(self) -> bool:

@@ -1,5 +1,6 @@
 """Process identity, ancestry and memory, from /proc."""
 
+import errno
 import os
 from collections.abc import Iterator
 from functools import cache
@@ -10,7 +11,8 @@ import psutil
 from admitd.core.model import Holder
 from admitd.host.files import GONE, field, read, try_read
 
-_PF_FORKNOEXEC = 0x40
+_PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40
+_REREADS = 32
 _TICK = os.sysconf("SC_CLK_TCK")
 _HAS_CHILDREN_FILE = os.path.exists(f"/proc/{os.getpid()}/task/{os.getpid()}/children")
 
@@ -25,7 +27,8 @@ class Stat(NamedTuple):
     threads: int
     start_ticks: int
     forked: bool  # it has not called exec, so it may share pages with its parent
-    footprint: tuple[bytes, bytes]  # equal to its parent's while a vfork shares the address space
+    exiting: bool  # its first thread is on its way out, which takes a while with much memory to free
+    footprint: tuple[int, int]  # its address space's size, and the pages of it that are resident
 
     @property
     def holder(self) -> Holder:
@@ -39,21 +42,26 @@ def boot_id() -> str:
 
 def stat(pid: int) -> Stat | None:
     """None if the process is gone or a zombie. Raises OSError if /proc does not say."""
-    try:
-        text = read(f"/proc/{pid}/stat")
-    except GONE:
-        if _hidden(pid):
-            raise PermissionError(f"/proc hides pid {pid}") from None
-        return None
-    head, _, tail = text.rpartition(b")")
-    fields = tail.split()
-    state, threads = fields[0].decode(), int(fields[17])
+    for _ in range(_REREADS):
+        try:
+            head, _, tail = read(f"/proc/{pid}/stat").rpartition(b")")
+        except GONE:
+            if _hidden(pid):
+                raise PermissionError(f"/proc hides pid {pid}") from None
+            return None
+        fields = tail.split()
+        # With no threads, its task was freed during the read. If another thread called exec, that one has the pid now.
+        if threads := int(fields[17]):
+            break
+    state = fields[0].decode()
     if state in "ZX" and threads <= 1:  # a zombie with threads is a process whose first thread has ended
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
     cpu = sum(map(int, fields[11:15])) / _TICK
-    forked, footprint = bool(int(fields[6]) & _PF_FORKNOEXEC), (fields[20], fields[21])
-    return Stat(pid, name, state, int(fields[1]), int(fields[2]), cpu, threads, int(fields[19]), forked, footprint)
+    ppid, pgid, flags, start_ticks = int(fields[1]), int(fields[2]), int(fields[6]), int(fields[19])
+    forked, exiting = bool(flags & _PF_FORKNOEXEC), bool(flags & _PF_EXITING)
+    footprint = int(fields[20]), int(fields[21])
+    return Stat(pid, name, state, ppid, pgid, cpu, threads, start_ticks, forked, exiting, footprint)
 
 
 def _hidden(pid: int) -> bool:
@@ -70,6 +78,12 @@ def try_stat(pid: int) -> Stat | None:
         return stat(pid)
     except OSError:
         return None
+
+
+def is_ending(pid: int) -> bool:
+    """Or has ended. It explains why a step with this process failed, and is no proof of anything."""
+    found = try_stat(pid)
+    return found is None or found.exiting
 
 
 def living(holder: Holder) -> Stat | None:
@@ -103,40 +117,80 @@ def children(process: Stat) -> list[int]:
             return [child.pid for child in psutil.Process(process.pid).children()]
         except psutil.NoSuchProcess:
             return []
-    found: list[int] = []
+    return [child for thread in _threads(process) for child in _children_of(thread)]
+
+
+def awaited_children(process: Stat) -> set[int]:
+    """The newest child of each thread that sleeps as it would in vfork, until that child calls exec."""
+    states = ((thread, (try_read(f"{thread}/stat") or b"").rpartition(b") ")[2][:1]) for thread in _threads(process))
+    return {child for thread, state in states if state == b"D" for child in _children_of(thread)[-1:]}
+
+
+def _threads(process: Stat) -> list[str]:
+    folder = f"/proc/{process.pid}/task"
     try:
-        for thread in os.listdir(f"/proc/{process.pid}/task") if process.threads > 1 else [str(process.pid)]:
-            found += map(int, (try_read(f"/proc/{process.pid}/task/{thread}/children") or b"").split())
+        return [f"{folder}/{thread}" for thread in (os.listdir(folder) if process.threads > 1 else [process.pid])]
     except GONE:
-        pass
-    return found
+        return []
+
+
+def _children_of(thread: str) -> list[int]:
+    return [*map(int, (try_read(f"{thread}/children") or b"").split())]
 
 
 def ancestry(pid: int) -> Iterator[Stat]:
     """The process, its parent, and so on."""
-    while pid > 1 and (process := try_stat(pid)):
+    process = try_stat(pid) if pid > 1 else None
+    while process:
         yield process
-        pid = process.ppid
+        process = _parent(process)
 
 
-def group_members(leader: Holder) -> list[int]:
-    """The process group that `leader` leads or led. A group keeps its number from being reused."""
+def _parent(process: Stat) -> Stat | None:
+    """One that has just ended has passed its children on."""
+    while process.ppid > 1:
+        if parent := try_stat(process.ppid):
+            return parent
+        if (now := try_stat(process.pid)) is None or now.ppid == process.ppid:
+            break
+        process = now
+    return None
+
+
+def group_members(leader: Holder) -> list[Stat]:
+    """Who lives in the process group that `leader` leads or led. Raises OSError on doubt.
+
+    A member can fork and end during a scan. So none is the answer only once a scan of what is new meets no such end.
+    """
+    seen: set[int] = set()
+    for _ in range(_REREADS):
+        if not _has_group(leader):
+            return []
+        new = [pid for pid in psutil.pids() if pid not in seen]
+        seen.update(new)
+        suspects = [(pid, group) for pid in new if (group := _group_of(pid)) in (leader.pid, None)]
+        found = [member for pid, group in suspects if group and (member := stat(pid))]
+        if found or not suspects:
+            return found
+    raise OSError(errno.EAGAIN, f"processes come and go faster than group {leader.pid} can be searched")
+
+
+def _has_group(leader: Holder) -> bool:
+    """Zombies count. A group keeps its number from being reused."""
     try:
         os.killpg(leader.pid, 0)
     except ProcessLookupError:
-        return []
+        return False
     except PermissionError:
         pass
-    if leader.boot_id != boot_id() or ((now := try_stat(leader.pid)) and now.holder != leader):
-        return []
-    found = []
-    for pid in psutil.pids():
-        try:
-            if os.getpgid(pid) == leader.pid:
-                found.append(pid)
-        except ProcessLookupError:
-            pass
-    return found
+    return leader.boot_id == boot_id() and ((now := try_stat(leader.pid)) is None or now.holder == leader)
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return None
 
 
 def resident(pid: int) -> tuple[int, int] | None:

@@ -1,12 +1,28 @@
 """The memory of a set of processes, where no cgroup gives the figure."""
 
+import os
 import time
+from collections import defaultdict
 
 from admitd.core.quantities import MIB
 from admitd.host import processes
 from admitd.host.processes import Stat
 
 _WORTH_SPLITTING = 2 * MIB
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def _borrowers(tree: dict[int, Stat]) -> set[int]:
+    """Those between vfork and exec. Each shows its parent's memory as its own, and smaps does not split that."""
+    found, alike = set(), defaultdict(set)
+    for stat in tree.values():
+        if stat.forked and (parent := tree.get(stat.ppid)):
+            pages, parents_pages = stat.footprint[1], parent.footprint[1]
+            if stat.footprint == parent.footprint:
+                found.add(stat.pid)
+            elif pages * _PAGE > _WORTH_SPLITTING and abs(pages - parents_pages) < pages / 4:
+                alike[parent].add(stat.pid)  # the parent's threads may have changed it between the two reads
+    return found.union(*(pids & processes.awaited_children(parent) for parent, pids in alike.items()))
 
 
 class Meter:
@@ -27,11 +43,9 @@ class Meter:
         """None if there are processes and none can be read."""
         forked = {pid for stat in tree.values() if stat.forked for pid in (stat.pid, stat.ppid)}
         total, readable, sharing = 0, not tree, {}
+        borrowers = _borrowers(tree)
         for stat in tree.values():
-            parent = tree.get(stat.ppid)
-            if stat.forked and parent and parent.footprint == stat.footprint and parent.state == "D":
-                continue  # between vfork and exec, it is its parent's memory that shows
-            if resident := processes.resident(stat.pid):
+            if stat.pid not in borrowers and (resident := processes.resident(stat.pid)):
                 total, readable = total + sum(resident), True
                 if len(tree) > 1 and (sum(resident) if stat.pid in forked else resident[1]) > _WORTH_SPLITTING:
                     sharing[stat.pid] = sum(resident)

@@ -92,7 +92,7 @@ class SystemdBackend(Backend):
         if placement := self._placement(job, pids[0]):
             return placement
         await self.forget_unit(unit)
-        if not all(map(processes.try_stat, pids)):
+        if any(map(processes.is_ending, pids)):
             raise BadHolder(f"pid {pids[0]}, or a descendant, ended while it was being bound", job.id)
         raise self._failure(job, failure or ManagerError(f"pid {pids[0]} did not arrive in it"))
 
@@ -220,6 +220,8 @@ class SystemdBackend(Backend):
         if cgroup is None or os.path.basename(cgroup) != unit:
             return None
         if missing := properties.not_in_force(job, cgroup):
+            if processes.is_ending(pid):  # and its cgroup with it
+                return None
             raise CannotEnforce(f"the kernel did not take {', '.join(missing)}; see `journalctl -u {unit}`", job.id)
         limited, size = (os.path.dirname(cgroup), self._backstop) if job.elastic else (cgroup, job.reserved)
         in_kernel = "memory" in self.controllers and properties.memory_is_limited(limited, size)

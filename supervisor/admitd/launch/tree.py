@@ -53,8 +53,7 @@ class Tree:
         known = [] if keeper else [each for each in (*job.holders, *job.members) if each.pid not in found]
         roots = [keeper] if keeper else [stat for stat in map(processes.living, known) if stat]
         if thorough and not self._cgroup and not keeper:
-            grouped = (pid for holder in job.holders for pid in processes.group_members(holder))
-            roots += filter(None, map(processes.stat, grouped))
+            roots += (member for holder in job.holders for member in processes.group_members(holder))
         outside = descend(roots, self._holders, job.id)
         if self._keeper:
             found.pop(self._keeper.pid, None)

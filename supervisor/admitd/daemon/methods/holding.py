@@ -18,6 +18,7 @@ from admitd.protocol.methods import ById, Nothing, One
 PATIENCE = 30.0  # beyond the grace, for a process that does not even die of SIGKILL
 TIDY_WAIT = 10.0  # for workspaces, whose removal goes on if it takes longer
 SPARED = 5.0
+LOOK_AGAIN = 0.05  # one look can miss a background process whose parent forks it and ends
 
 
 async def _answer(daemon: Daemon, call: Call, job: Job) -> One:
@@ -84,11 +85,17 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
     engine.settle()
     if job.detached:  # its keeper must exit before the job can be released
         return await _answer(daemon, call, job)
-    if job.request.keep_background and not job.verdict and daemon.watch.has_processes(job):
-        daemon.callers.detach(job)
-    else:
-        patience = engine.config.launch.grace + PATIENCE
-        await engine.until(call, lambda: job.state is not State.ALLOCATED or job.attempt != attempt, [job.id], patience)
+
+    def ended() -> bool:
+        return job.state is not State.ALLOCATED or job.attempt != attempt
+
+    deadline = engine.loop.time() + engine.config.launch.grace + PATIENCE
+    while not ended() and (left := deadline - engine.loop.time()) > 0:
+        may_stay = job.request.keep_background and not job.verdict
+        if may_stay and daemon.watch.has_processes(job):
+            daemon.callers.detach(job)
+            break
+        await engine.until(call, ended, [job.id], LOOK_AGAIN if may_stay else left)
     return await _answer_anyway(daemon, call, job)
 
 
