@@ -1,11 +1,15 @@
 """The process that detached keepers are forked from, where there is no service manager."""
 
+import asyncio
+import os
 import signal
 
 import psutil
 import pytest
 
-from tests.harness import BACKEND, eventually, is_alive
+from admitd.core.model import Owner
+from admitd.launch.forkers import Forker
+from tests.harness import BACKEND, TIMEOUT, eventually, is_alive
 from tests.restart.support import await_gone, ended, let_go, running, submit
 
 pytestmark = pytest.mark.skipif(BACKEND != "process", reason="the manager starts each keeper")
@@ -48,6 +52,27 @@ def test_a_job_that_it_never_forked_is_refused_and_does_not_wait_for_ever(daemon
     daemon.status()  # the request is sent in the same turn as that file is made
     forker.kill()
     assert "its keeper ended before" in ended(daemon, id)["reason"]
+
+
+def test_one_that_is_stopped_is_replaced_when_its_socket_is_full():
+    async def fill(forker):
+        before = set(psutil.Process().children())
+        first = forker.open()
+        (process,) = set(psutil.Process().children()) - before
+        process.suspend()
+        try:
+            eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+            with open(os.devnull) as null:
+                while forker.open() is first:
+                    forker.send(bytes(1 << 14), [null.fileno()] * 3)
+        finally:
+            process.kill()
+            forker.close()
+        async with asyncio.timeout(TIMEOUT):
+            while set(psutil.Process().children()) - before:
+                await asyncio.sleep(0.01)
+
+    asyncio.run(fill(Forker(Owner(os.getuid(), os.getgid(), tuple(os.getgroups())))))
 
 
 def test_it_ends_with_the_daemon_and_the_keepers_do_not(daemon):

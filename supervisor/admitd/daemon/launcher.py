@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+from collections import defaultdict
 from collections.abc import Callable
 
 import msgspec
@@ -16,7 +17,7 @@ from admitd.daemon.spool import Spool
 from admitd.daemon.workspaces import Workspaces
 from admitd.launch.backend import HostFailure
 
-_AT_ONCE = 4  # keepers that are starting, for each core
+_AT_ONCE = 4  # keepers that are starting, for each core and user: a user can stop their own
 _DISK_RETRY = 1.0
 
 
@@ -24,7 +25,8 @@ class Launcher:
     def __init__(self, engine: Engine, spool: Spool, workspaces: Workspaces, disks: DiskWatch, socket: str) -> None:
         self._engine, self._spool, self._workspaces, self._disks = engine, spool, workspaces, disks
         self._socket = socket
-        self._turns = asyncio.Semaphore(_AT_ONCE * engine.books.policy.cores)
+        at_once = _AT_ONCE * engine.books.policy.cores
+        self._turns: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(at_once))
         self._starting: dict[int, asyncio.Event] = {}
         engine.on(Recorded, self._on_event)
 
@@ -80,7 +82,7 @@ class Launcher:
                 if still_due():
                     self._prepared(job)
                 return
-            async with self._turns:
+            async with self._turns[job.owner.uid]:
                 await self._recorded()
                 log = await self._make_log(job, still_due)
                 if job.elastic:

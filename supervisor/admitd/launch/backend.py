@@ -69,7 +69,7 @@ class Backend:
     async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[None] | None:
         """Start a detached job's keeper. If its end can be seen from here, the future tells of it until cancelled."""
         try:
-            return await self._forkers.fork(job, orders, *files)
+            return self._forkers.fork(job, orders, *files)
         except OSError as error:
             raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
 

@@ -47,20 +47,13 @@ class Forker:
             self._requests.close()
         self._requests = None
 
-    async def send(self, orders: bytes, fds: list[int]) -> None:
-        restarted = False
-        while True:
-            try:
-                socket.send_fds(self.open(), [orders], fds)
-            except BlockingIOError:
-                await asyncio.sleep(0.01)
-            except ConnectionError:
-                self.close()
-                if restarted:
-                    raise
-                restarted = True
-            else:
-                return
+    def send(self, orders: bytes, fds: list[int]) -> None:
+        """One that is dead, or so far behind that its socket is full, is replaced. It ends when it has caught up."""
+        try:
+            socket.send_fds(self.open(), [orders], fds)
+        except (BlockingIOError, ConnectionError):
+            self.close()
+            socket.send_fds(self.open(), [orders], fds)
 
 
 class Forkers:
@@ -77,7 +70,7 @@ class Forkers:
             if not forker.jobs:
                 forker.retirement = asyncio.get_running_loop().call_later(LINGER, self._retire, job.owner)
 
-    async def fork(self, job: Job, orders: str, spec: str, output: str) -> asyncio.Future[None]:
+    def fork(self, job: Job, orders: str, spec: str, output: str) -> asyncio.Future[None]:
         """The future is done when the keeper has ended. Cancel it once that is of no interest."""
         loop, (lifeline, theirs) = asyncio.get_running_loop(), os.pipe()
         ended: asyncio.Future[None] = loop.create_future()
@@ -94,7 +87,7 @@ class Forkers:
         loop.add_reader(lifeline, closed)
         try:
             with open(spec, "rb", buffering=0) as stdin, open(output, "r+b", buffering=0) as stdout:
-                await self._serving(job).send(orders.encode(), [stdin.fileno(), stdout.fileno(), theirs])
+                self._serving(job).send(orders.encode(), [stdin.fileno(), stdout.fileno(), theirs])
         except BaseException:
             ended.cancel()
             raise
