@@ -59,6 +59,13 @@ def test_an_overrun_is_borne_until_the_floor_is_near_or_coming_fast():
     assert budget.overrun(claim, Amount(GIB)) is None
 
 
+def test_a_burst_between_the_first_two_readings_is_not_taken_for_a_rate():
+    holder = job(1, 1)
+    budget = budget_with(holder, 50)
+    see(budget, 47, 0.02)
+    assert budget.overrun(holder.disks[0], Amount(3 * GIB)) is None
+
+
 def shared():
     blame = Blame()
     blame.join(2)

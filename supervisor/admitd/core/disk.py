@@ -122,7 +122,7 @@ class DiskBudget:
     def at_risk(self, device: int) -> list[bool]:
         """For bytes, and for inodes."""
         space, earlier = self.spaces[device], self._recent[device][0]
-        elapsed = max(space.read_at - earlier.read_at, RATE_WINDOW / 5)
+        elapsed = max(space.read_at - earlier.read_at, RATE_WINDOW)
         figures = zip(
             space.total, space.free, earlier.free, self.promised(device), self.floor(device), MARGIN, strict=True
         )
