@@ -4,13 +4,16 @@ from integration.service import MIB, Gate
 
 HELPER = "pgrep --full 'admitd[.]launch[.]taskstats'"
 LAUNCHER = """
-import json, subprocess, sys, admitd
+import json, subprocess, sys, time, admitd
 
 def launch(client, code):
-    child = subprocess.Popen([sys.executable, "-IS", "-c", "input()\\n" + code], stdin=subprocess.PIPE)
+    child = subprocess.Popen([sys.executable, "-IS", "-c", "input()\\n" + code], stdin=subprocess.PIPE, text=True)
     with client.reserve(memory="200M") as reservation:
         reservation.bind(child.pid)
-        child.communicate(b"\\n")
+        print(file=child.stdin, flush=True)
+        while "held" in code and client.show(reservation.id).memory_peak < 50 << 20:
+            time.sleep(0.1)
+        child.communicate("\\n")
     end = reservation.execution
     return end.outcome, end.exit_code, end.signal, end.memory_peak
 
@@ -36,7 +39,8 @@ def test_status_and_peak_are_recorded_without_the_launchers_word(service):
         "raise SystemExit(7)": ["failed", 7, None],
         "import os; os.kill(os.getpid(), 15)": ["failed", None, 15],
         FIRST_THREAD_LEAVES: ["failed", 5, None],
-        "b'x' * (90 << 20)": ["succeeded", 0, None],
+        # The kernel's peak counts only if it is near a sampled one, so the first part stays until it is seen.
+        "held = b'x' * (50 << 20); input(); b'x' * (40 << 20)": ["succeeded", 0, None],
     }
     records = service.python(LAUNCHER, *ends)
     assert [record[:3] for record in records] == list(ends.values())
