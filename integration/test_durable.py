@@ -39,7 +39,8 @@ def trip(host, scope, user, options=""):
         for _ in 1 2 3; do
             id=$(admit submit -q --uses {scope} -- false); admit wait $id; admit breaker report {options} $id {scope}
         done"""
-    assert "open" in host.run(script, user=user).stdout
+    # A short cooldown can be over before the last reply.
+    assert re.search("open|probing", host.run(script, user=user).stdout)
     return json.loads(host.run("admit list --all --json").stdout)[-1]["id"]
 
 

@@ -5,13 +5,14 @@ import pytest
 from tests.harness import BACKEND, TIMEOUT, eventually, is_alive, until_exists
 
 QUOTA = "quota:api"
+TRIPPED = ("open", "probing")  # a short cooldown can be over before the reply
 
 
 def trip(site, scope=QUOTA):
     client = site.client()
     for _ in range(3):
         state = client.report_scope(client.run(["false"], uses=scope).execution.id, scope).state
-    assert state == "open"
+    assert state in TRIPPED
 
 
 def states(site):
@@ -23,9 +24,9 @@ def test_a_hundred_jobs_wait_out_an_outage(site):
     site.start(breaker={"cooldown": "0.1s", "probes": {QUOTA: probe}}, queue={"max_running": 1})
     with site.client().reserve():
         ids = [site.call("Admit", uses=[QUOTA], wait=False)["execution"]["id"] for _ in range(103)]
-    for id, state in zip(ids, ("closed", "closed", "open"), strict=False):
+    for id, expected in zip(ids, (["closed"], ["closed"], TRIPPED), strict=False):
         site.reaches(id, "RESERVED")
-        assert site.json("breaker", "report", id, QUOTA)[0]["state"] == state
+        assert site.json("breaker", "report", id, QUOTA)[0]["state"] in expected
         site.call("Clear", id=id)
     canary, *rest = ids[3:]
     assert "breaker for quota:api" in site.admit("why", rest[-1]).stdout

@@ -187,7 +187,7 @@ def test_racing_binds_have_one_winner(shared, sleeper):
 
 def test_an_unbound_reservation_lapses(site):
     site.start(queue={"lapse": "0.2s"})
-    id = fill_pool(site)
-    site.reaches(id, "CANCELLED")
+    site.wire().send("Admit", {"memory": 1024 * MIB})  # on a slow disk it lapses before the reply
+    id = site.reaches(1, "CANCELLED")["id"]
     assert "lapsed" in site.admit("bind", id, site.popen(["sleep", "600"]).pid, status=125).stderr
     assert site.json("plan", "-m", "1G")["fits"]
