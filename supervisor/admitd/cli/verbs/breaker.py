@@ -26,7 +26,8 @@ def main(arguments: Arguments) -> int:
         return 0
     for scope in reply["scopes"]:
         facts = [
-            scope["state"] + (f" for another {format_time(scope['until'] - time.time())}" if scope["until"] else "")
+            scope["state"]
+            + (f" for another {format_time(max(scope['until'] - time.time(), 0))}" if scope["until"] else "")
         ]
         if scope["reason"] or scope["failures"]:
             facts.append(scope["reason"] or f"{scope['failures']} recent failure(s)")
