@@ -125,6 +125,13 @@ def test_events_tell_the_story_in_order(daemon):
     assert story[-1]["outcome"] == "succeeded"
 
 
+def test_a_submit_says_what_to_do_when_the_state_folder_has_moved(daemon):
+    moved = daemon.state.rename(daemon.folder / "moved")
+    assert "put it back" in daemon.admit("submit", "--", "true", status=125).stderr
+    moved.rename(daemon.state)
+    assert ended(daemon, submit(daemon, ["true"]))["outcome"] == "succeeded"
+
+
 def test_the_events_of_one_execution_end_with_it(daemon):
     id, wire = running(daemon, "job")["id"], daemon.wire()
     wire.send("Events", {"id": id}, more=True)

@@ -55,7 +55,8 @@ class Spool:
                 os.close(folder)
         except OSError as error:
             self.remove_spec(name)
-            raise LaunchFailed(f"cannot store the job in {self.folder}: {error.strerror}; free some space") from None
+            fix = "put it back, or restart the daemon" if isinstance(error, FileNotFoundError) else "free some space"
+            raise LaunchFailed(f"cannot store the job in {self.folder}: {error.strerror}; {fix}") from None
         return name
 
     def remove_spec(self, name: str) -> None:
