@@ -154,6 +154,8 @@ def load(path: str) -> Config:
         raise ConfigError(f"{path}, line {error.lineno}: {error.msg}, in {line!r}. {hint}") from None
     except (ValueError, RecursionError) as error:
         problem = re.sub(r"(.*) - at `\$\.(\w+)\.?(.*)`", r"[\2] \3: \1", str(error))
+        problem = re.sub(r"Expected `(int|float)[^`]*`, got `str`", "write a number, without quotes", problem)
+        problem = re.sub(r"Expected `bool[^`]*`, got `\w+`", "write true or false, without quotes", problem)
         raise ConfigError(f"{path}: {problem}") from None
     return config
 

@@ -63,7 +63,7 @@ class SystemdBackend(Backend):
 
     def lack(self, controller: str) -> str:
         if self._pid == 1:
-            return f"the host's cgroup v2 hierarchy has no {controller} controller. Boot with unified cgroups"
+            return f"the host's cgroup v2 hierarchy has no {controller} controller. See `admit doctor`"
         return (
             f"your user manager is not delegated the {controller} controller. As root, run `systemctl edit "
             "user@.service`, add [Service] Delegate=cpu io memory pids, and log in again; or use the system daemon"
