@@ -87,7 +87,8 @@ def test_a_detached_jobs_output_is_in_the_journal(service, ada):
     id = ada.submit("--", "sh", "-c", "echo '<3>out'; echo err >&2; sleep 0.2")
     ada.admit("wait", id)
     unit = f"--unit={ada.show(id)['unit']}"
-    lines = service.eventually(lambda: service.journal(unit, "SYSLOG_IDENTIFIER=admit")[:2])
+    service.eventually(lambda: len(service.journal(unit, "SYSLOG_IDENTIFIER=admit")) >= 2)
+    lines = service.journal(unit, "SYSLOG_IDENTIFIER=admit")[:2]
     assert [(entry["MESSAGE"], entry["ADMIT_ID"]) for entry in lines] == [("<3>out", str(id)), ("err", str(id))]
 
 

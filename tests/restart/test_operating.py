@@ -50,7 +50,8 @@ def test_shutdown_waits_and_leaves_detached_waiters_to_the_next_daemon(daemon):
     assert ended(daemon.start(), waiter)["outcome"] == "succeeded"
 
 
-def test_cancel_reports_each_real_exit(daemon):
+def test_cancel_reports_each_real_exit(site):
+    daemon = site.start(launch={"grace": "3s"})
     for name, trap in [("plain", ":"), ("tidy", "trap 'exit 9' TERM"), ("stubborn", "trap '' TERM")]:
         submit(daemon, ["sh", "-c", f"{trap}; {gated(name)[2]}"])
     foreground = daemon.spawn("run", "-m", "64M", "--", *gated("foreground"))
