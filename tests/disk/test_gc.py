@@ -121,7 +121,7 @@ def test_a_stuck_removal_holds_up_neither_other_removals_nor_the_other_phases(si
     lock = os.open(site.work / ".git", os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        site.wire().send("Cancel", {"id": 1})
+        site.call("Cancel", id=1)
         eventually(lambda: listed(site)[0]["state"] == "removing")
         site.configure(history={"executions": 1})
         site.restart()

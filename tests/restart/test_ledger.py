@@ -1,15 +1,17 @@
 """A ledger is opened whole, migrated, or refused by name and left as it is."""
 
+import select
 import signal
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from admitd.core.errors import LedgerFailed
 from admitd.ledger import schema
-from tests.harness import MIB, PROGRAMS, TIMEOUT, is_alive
+from tests.harness import MIB, PROGRAMS, TIMEOUT, eventually, is_alive
 from tests.restart.support import ended, let_go, running
 
 
@@ -49,6 +51,37 @@ def test_zeroed_block_is_refused_and_the_job_goes_on(daemon, number, name, block
     assert all(map(is_alive, job["holders"]))
     let_go(daemon.start(), "job")
     assert ended(daemon, job["id"])["exit_code"] == 7
+
+
+SLOW_DISK = """
+import os, sys, time
+from admitd.daemon import dispatch, main
+from admitd.ledger.writer import Writer
+commit, (gate, patience) = Writer._commit, sys.argv[1:3]
+def held(writer):
+    while os.path.exists(gate):
+        time.sleep(0.01)
+    return commit(writer)
+Writer._commit, dispatch.LOOK_PATIENCE = held, float(patience)
+del sys.argv[1:]
+sys.exit(main.main())
+"""
+
+
+@pytest.mark.parametrize(("patience", "answered"), [(600, False), (0.05, True)], ids=["slow", "hung"])
+def test_a_look_waits_for_the_commit_of_what_it_shows_but_not_for_ever(site, patience, answered):
+    gate = site.folder / "gate"
+    site.start([sys.executable, "-c", SLOW_DISK, gate, patience]).call("Admit", memory=MIB)
+    canceller, looker = site.wire(), site.wire()
+    gate.touch()
+    try:
+        canceller.send("Cancel", {"id": 1})
+        eventually(lambda: site.call("Plan", memory=1024 * MIB)["fits"])
+        looker.send("Show", {"id": 1})
+        assert bool(select.select([looker.socket], [], [], TIMEOUT if answered else 0.3)[0]) == answered
+    finally:
+        gate.unlink()
+    assert looker.receive()["parameters"]["execution"]["state"] == "CANCELLED"
 
 
 def test_torn_last_commit_is_no_damage(daemon):

@@ -1,22 +1,42 @@
 """From a message to its handler. A message that is not exactly right is refused by name, and changes nothing."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
 import msgspec
 
 from admitd import __version__
+from admitd.core.errors import LedgerFailed
 from admitd.daemon.connection import Call, VarlinkError
 from admitd.daemon.methods import asking, breaking, holding, looking, operating, steps
 from admitd.daemon.parts import Daemon
+from admitd.protocol.encoding import encode
 from admitd.protocol.framing import INTERFACE
 from admitd.protocol.methods import METHODS, Parameters
 
 SERVICE = "org.varlink.service"
 
 Handler = Callable[[Daemon, Call, Any], Awaitable[object]]
+
+LOOK_PATIENCE = 1.0  # an operator must be able to look at a host whose disk hangs
+
+
+def _once_stored(look: Handler) -> Handler:
+    """What a caller has seen must not be undone by a crash."""
+
+    async def handler(daemon: Daemon, call: Call, parameters: Any) -> object:
+        reply = msgspec.Raw(encode(await look(daemon, call, parameters)))  # as things are now
+        with suppress(LedgerFailed, TimeoutError):
+            async with asyncio.timeout(LOOK_PATIENCE):
+                await daemon.engine.synced()
+        return reply
+
+    return handler
+
 
 HANDLERS: dict[str, Handler] = {
     "Admit": asking.admit,
@@ -35,20 +55,20 @@ HANDLERS: dict[str, Handler] = {
     "Wake": holding.wake,
     "Wait": holding.wait,
     "Recover": holding.recover,
-    "Show": looking.show,
-    "List": looking.list_,
-    "GetStatus": looking.get_status,
+    "Show": _once_stored(looking.show),
+    "List": _once_stored(looking.list_),
+    "GetStatus": _once_stored(looking.get_status),
     "Events": looking.events,
     "Logs": looking.logs,
     "Drain": operating.drain,
     "Shutdown": operating.shutdown,
     "Gc": operating.gc,
-    "ListWorkspaces": operating.list_workspaces,
+    "ListWorkspaces": _once_stored(operating.list_workspaces),
     "DiscardWorkspace": operating.discard_workspace,
     "BeginStep": steps.begin_step,
     "EndStep": steps.end_step,
     "Repair": steps.repair,
-    "ListScopes": breaking.list_scopes,
+    "ListScopes": _once_stored(breaking.list_scopes),
     "ReportScope": breaking.report_scope,
     "ResetScope": breaking.reset_scope,
 }
