@@ -20,7 +20,7 @@ BENCHMARKS = {
     "packing": [HERE],
     "workspace": [HERE],
     "dask": [HERE],
-    "soak": [GUEST],
+    "soak": [HERE, GUEST],
 }
 
 
