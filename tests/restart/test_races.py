@@ -101,6 +101,19 @@ def test_a_child_between_vfork_and_exec_adds_no_memory(start, tmp_path, growth):
     assert 64 * MIB < Meter().read(tree) < 100 * MIB
 
 
+def test_a_plain_fork_of_its_parents_very_size_is_counted(start):
+    code = "import os, time; held = b'x' * (64 << 20); os.fork() or print(os.getpid(), flush=True); time.sleep(600)"
+    parent = start(python(code))
+    child = int(parent.stdout.readline())
+
+    def memory():
+        tree = descend([processes.stat(parent.pid)], {}, 0)
+        tree[child] = tree[child]._replace(footprint=tree[parent.pid].footprint)
+        return Meter().read(tree)
+
+    eventually(lambda: 64 * MIB < memory() < 100 * MIB)
+
+
 ASKS_AND_DIES = """
 import json, socket, sys
 wire = socket.socket(socket.AF_UNIX)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -62,6 +63,10 @@ def stat(pid: int) -> Stat | None:
     forked, exiting = bool(flags & _PF_FORKNOEXEC), bool(flags & _PF_EXITING)
     footprint = int(fields[20]), int(fields[21])
     return Stat(pid, name, state, ppid, pgid, cpu, threads, start_ticks, forked, exiting, footprint)
+
+
+def age(process: Stat) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - process.start_ticks / _TICK
 
 
 def _hidden(pid: int) -> bool:

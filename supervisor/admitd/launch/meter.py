@@ -9,6 +9,7 @@ from admitd.host import processes
 from admitd.host.processes import Stat
 
 _WORTH_SPLITTING = 2 * MIB
+_JUST_FORKED = 0.25  # its parent may not yet sleep in vfork. Later, a plain fork of the same size counts
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -18,7 +19,7 @@ def _borrowers(tree: dict[int, Stat]) -> set[int]:
     for stat in tree.values():
         if stat.forked and (parent := tree.get(stat.ppid)):
             pages, parents_pages = stat.footprint[1], parent.footprint[1]
-            if stat.footprint == parent.footprint:
+            if stat.footprint == parent.footprint and processes.age(stat) < _JUST_FORKED:
                 found.add(stat.pid)
             elif pages * _PAGE > _WORTH_SPLITTING and abs(pages - parents_pages) < pages / 4:
                 alike[parent].add(stat.pid)  # the parent's threads may have changed it between the two reads
