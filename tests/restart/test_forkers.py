@@ -28,7 +28,7 @@ def test_it_goes_after_the_last_job_and_leaves_nothing_open(daemon):
     before = besides_files()
     ids = [client.submit(["true"], memory="32M").id for _ in range(20)]
     assert {client.wait(id).outcome for id in ids} == {"succeeded"}
-    eventually(lambda: not any("detached-server" in child.cmdline() for child in process.children()))
+    eventually(lambda: not process.children())
     eventually(lambda: besides_files() <= before)
     assert not [file for file in process.open_files() if "/jobs/" in file.path]
 
