@@ -1,7 +1,8 @@
 """Runs the daemon, and again each time that it is killed: python mortal.py FOLDER.
 
-SIGUSR1 kills it now. With "after bind 2" in FOLDER/fuse, it removes that file and kills itself when it passes that step
-for the second time. Each death is a line in FOLDER/deaths. Every daemon is a fork of this process, to save the imports.
+SIGUSR1 kills it now. The next call that arrives moves FOLDER/unlit to FOLDER/fuse. With "after bind 2" in that file,
+the daemon removes it and kills itself when it passes that step for the second time. Each death is a line in
+FOLDER/deaths. Every daemon is a fork of this process, to save the imports.
 """
 
 import asyncio
@@ -60,7 +61,19 @@ def fused(function):
     return wraps(function)(awaited if asyncio.iscoroutinefunction(function) else plain)
 
 
+def lighting(receive):
+    """The tail of an earlier call must not burn a fuse: a client that has never seen a daemon does not wait for one."""
+
+    def light(*arguments):
+        with suppress(FileNotFoundError):
+            os.rename(FOLDER / "unlit", FOLDER / "fuse")
+        receive(*arguments)
+
+    return light
+
+
 def run():
+    Connection.buffer_updated = lighting(Connection.buffer_updated)
     for kind, names in STEPS.items():
         for name in names:
             setattr(kind, name, fused(getattr(kind, name)))
