@@ -1,6 +1,8 @@
 """Real processes under the guard."""
 
 import signal
+import sys
+import time
 
 import psutil
 
@@ -114,3 +116,28 @@ def test_retry_runs_a_job_again_with_twice_the_room(daemon):
         execution = daemon.reaches(id, "RELEASED")
         (daemon.work / "attempts").unlink()
         assert (execution["outcome"], execution["attempt"], execution["memory_reserved"]) == ("succeeded", 3, 200 * MIB)
+
+
+STALLS_ONCE = """
+import sys, time
+from admitd.daemon.main import main
+from admitd.launch.tree import Tree
+
+def stall(tree, usage=Tree.usage):
+    Tree.usage = usage
+    time.sleep(2)
+    open("stalled", "w").close()
+    return usage(tree)
+
+Tree.usage, sys.argv[1:] = stall, []
+sys.exit(main())
+"""
+
+
+def test_one_stalled_sample_does_not_make_the_next_ones_rare(site):
+    site.start([sys.executable, "-c", STALLS_ONCE])
+    _, id = grower(site, "size", 0)
+    eventually((site.work / "stalled").exists)
+    time.sleep(1.5)  # for the alert after a start to end
+    (site.work / "size").write_text("20")
+    eventually(lambda: site.show(id)["memory_credit"] > 20 * MIB)

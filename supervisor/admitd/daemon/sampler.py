@@ -143,7 +143,9 @@ class Sampler:
             for listener in listeners:
                 if not listener.done():
                     listener.set_result(None)
-        self._anonymous, self._cost = before.anonymous, cost + time.perf_counter() - began
+        self._anonymous = before.anonymous
+        # The pauses are multiples of this, so one stall must not be taken for what sampling costs.
+        self._cost = min(cost + time.perf_counter() - began, 2 * self._cost + SLICE)
 
     def _react(self, samples: dict[int, Usage]) -> None:
         count = self._engine.backend.oom_kills()
