@@ -26,6 +26,7 @@ from admitd.ledger.store import Ledger
 from admitd.protocol.types import Problem
 
 LAST_REPLIES = 2.0  # how long an exit waits for calls that are about to be answered
+FIRST_CALL = 2.0  # however soon it is to exit when idle, the client that started it must get to connect
 
 
 async def serve(site: Site, config: Config, activated: list[socket.socket], *, exit_when_idle: bool) -> None:
@@ -103,13 +104,14 @@ def _reload(daemon: Daemon) -> None:
 async def _exit_when_idle(daemon: Daemon, server: Server) -> None:
     """An open connection counts as live, so no call is ever cut off."""
     engine = daemon.engine
-    seen, since = -1, 0.0
+    seen, since, born = -1, 0.0, server.last_close
     while True:
         now, limit = engine.loop.time(), engine.config.daemon.idle_exit
         server.accept_pending()
+        is_awaited = server.last_close == born and now < born + FIRST_CALL
         if engine.books.jobs or engine.tidying or server.connections or seen != engine.happenings.total():
             seen, since = engine.happenings.total(), now
-        elif limit and now - max(since, server.last_close) >= limit:
+        elif limit and not is_awaited and now - max(since, server.last_close) >= limit:
             server.stop()  # a job that was accepted from here on would have no daemon to start it
             daemon.exit.set()
         await asyncio.sleep(min(max(limit / 10, 0.05), 30) if limit else 30)
