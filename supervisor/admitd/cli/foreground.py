@@ -9,6 +9,7 @@ from admitd.cli import calls, ending, terminal
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Run
 from admitd.core.errors import AdmitError
+from admitd.host.files import try_read
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
 from admitd.keeper.family import fork_held
@@ -180,7 +181,8 @@ class Foreground(Run):
         for pid in self._keepers:
             try:
                 pidfd = os.pidfd_open(pid)
-                if block(Wait([pidfd], timeout=0.1)):
+                is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon
+                if block(Wait([pidfd], timeout=5 if is_ending else 0.1)):
                     os.waitpid(pid, 0)
             except OSError:
                 pass
