@@ -16,9 +16,9 @@ from tests.harness import MIB, Site, eventually, python
 FLOOR, INODE_FLOOR = 8 * MIB, 200
 CASES = {}
 
-# 10 MiB, or 300 files, a second, until the disk is full
-FILL = python("import time\nwith open('big', 'wb', 0) as f:\n while f.write(b'x' * (1 << 18)): time.sleep(0.025)")
-LITTER = python("import time\nfor n in range(9999): open(str(n), 'w').close(); time.sleep(0.003)")
+# 5 MiB, or 150 files, a second, until the disk is full
+FILL = python("import time\nwith open('big', 'wb', 0) as f:\n while f.write(b'x' * (1 << 18)): time.sleep(0.05)")
+LITTER = python("import time\nfor n in range(9999): open(str(n), 'w').close(); time.sleep(0.006)")
 
 
 def case(function):

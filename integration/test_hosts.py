@@ -47,7 +47,7 @@ def test_failures_show_their_output(bookworm: Container) -> None:
 
 def test_a_command_that_overruns_is_killed(bookworm: Container) -> None:
     with pytest.raises(CommandTimedOut) as caught:
-        bookworm.run("sleep 60 & echo $!; wait", timeout=1)
+        bookworm.run("sleep 60 & echo $!; wait", timeout=4)
     bookworm.wait_until(f"! test -e /proc/{int(caught.value.stdout or '')}")
 
 

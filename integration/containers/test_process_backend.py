@@ -10,7 +10,7 @@ FACTS = "id; umask; nice; ulimit -Sn; grep -E '^(Uid|Gid|Cap(Eff|Prm|Amb)|Sig(Bl
 FILL_THE_TURNS = """
 import admitd, os
 client = admitd.Client()
-for _ in range(4 * os.cpu_count()):
+for _ in range(4 * len(os.sched_getaffinity(0))):
     client.submit(["true"], memory="4M")
 """
 

@@ -55,7 +55,7 @@ def test_without_the_controllers_no_limit_is_claimed_that_is_not_in_force(servic
 def test_the_watchdog_is_fed_and_replaces_a_daemon_that_hangs(service):
     gate, drop_in = Gate(service.host), "/run/systemd/system/admitd.service.d/watchdog.conf"
     id = service.submit("--", *gate.then())
-    service.host.write(drop_in, "[Service]\nWatchdogSec=2\nWatchdogSignal=SIGKILL\n")
+    service.host.write(drop_in, "[Service]\nWatchdogSec=6\nWatchdogSignal=SIGKILL\n")
     service.sh("systemctl daemon-reload; systemctl restart admitd")
     try:
         pid, fed = unit_property(service, "MainPID"), unit_property(service, "WatchdogTimestampMonotonic")

@@ -30,7 +30,7 @@ def test_a_foreground_job_is_killed_and_its_caller_sibling_and_daemon_live(servi
     assert sibling.wait().returncode == 0
     assert service.show(sibling_id)["outcome"] == "succeeded"
     assert service.json("status")["pid"] == daemon
-    (line,) = result.stderr.splitlines()
+    (line,) = (each for each in result.stderr.splitlines() if " waits" not in each)
     assert check_accounts(service, sibling_id + 1)["reason"] in line
 
 

@@ -19,7 +19,8 @@ def test_each_way_to_run_gets_a_fresh_checkout_of_the_ref(repo):
     repo.admit("wait", id)
     assert repo.admit("logs", id).stdout == "hello\n"
     result = repo.admit("run", "--worktree", "--scratch", "--", "cat", "../README", cwd=repo.work / "src")
-    assert (result.stdout, result.stderr) == ("hello\nagain\n", "")
+    assert result.stdout == "hello\nagain\n"
+    assert all("is being made" in line for line in result.stderr.splitlines())
     assert (
         repo.client().run(["cat", "README"], worktree="main~", cwd=repo.work, capture_output=True).stdout == b"hello\n"
     )

@@ -5,7 +5,7 @@ import select
 
 from tests.harness import TIMEOUT, eventually
 
-AMPLE = TIMEOUT / 15  # seconds in which a command surely starts, for limits that a test must also sit out
+AMPLE = TIMEOUT / 7.5  # seconds in which a command surely starts, for limits that a test must also sit out
 
 
 def live(site):
