@@ -123,10 +123,10 @@ import sys, time
 from admitd.daemon.main import main
 from admitd.launch.tree import Tree
 
-def stall(tree, usage=Tree.usage):
+def stall(tree, usage=Tree.usage, mark=sys.argv[1]):
     Tree.usage = usage
     time.sleep(2)
-    open("stalled", "w").close()
+    open(mark, "w").close()
     return usage(tree)
 
 Tree.usage, sys.argv[1:] = stall, []
@@ -135,7 +135,7 @@ sys.exit(main())
 
 
 def test_one_stalled_sample_does_not_make_the_next_ones_rare(site):
-    site.start([sys.executable, "-c", STALLS_ONCE])
+    site.start([sys.executable, "-c", STALLS_ONCE, site.work / "stalled"])
     _, id = grower(site, "size", 0)
     eventually((site.work / "stalled").exists)
     time.sleep(1.5)  # for the alert after a start to end
