@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from admitd.core.errors import AdmitError
 from admitd.core.quantities import GIB, KIB, MIB, format_size, parse_percent, parse_size, parse_time
+from admitd.core.request import USES_KINDS
 
 MAX_FILE = MIB
 DAY = 86400
@@ -89,7 +90,7 @@ class Disk(Section, frozen=True):
 
 
 class Workspaces(Section, frozen=True):
-    root: Annotated[str, Meta(pattern="^/[^\0]*$")] | None = None
+    root: str | None = None
     burst: Positive = 16
     rate: Annotated[float, Meta(gt=0, le=1e6)] = 1
     grace: Seconds = Seconds(DAY)
@@ -139,6 +140,11 @@ def load(path: str) -> Config:
         config = msgspec.convert(_normalise(tomli.loads(text), Config, ""), Config, dec_hook=_quantity)
         if config.limits.log < 256 * KIB or config.limits.message < 4 * KIB:
             raise ValueError("[limits] log must be 256K or more, and message 4K or more")
+        if (root := config.workspaces.root) is not None and (not root.startswith("/") or "\0" in root):
+            raise ValueError(f"[workspaces] root: {root!r} is not a full path; write it out, starting with /")
+        for scope in config.breaker.probes:
+            if scope != "host" and not re.match(rf"({'|'.join(USES_KINDS)}|installation|invocation):.", scope):
+                raise ValueError(f"[breaker] probes: {scope!r} is no scope; write it as for --uses, like quota:NAME")
         if config.queue.lapse <= 0:
             raise ValueError("[queue] lapse must be above 0, or no command could start")
     except FileNotFoundError:
@@ -163,7 +169,9 @@ def load(path: str) -> Config:
 def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
     """Names that admitd defines may be in any case, and with dashes. Those that the user chose are left alone."""
     if not isinstance(table, dict):
-        return table
+        raise ValueError(
+            f"{where} is a section; write that line, and under it keys such as {kind.__struct_fields__[0]}"
+        )
     types = {each.name: each.type for each in msgspec.structs.fields(kind)}
     found = {}
     for written, value in table.items():
@@ -179,8 +187,8 @@ def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
             value = value.lower()
             if value not in get_args(types[name]):
                 raise ValueError(f"{label}: {value!r} is no backend; write auto, process or systemd")
-        elif kind is Config:
-            value = _normalise(value, types[name], label)
+        elif kind is Config and name != "capabilities":
+            value = _normalise(value, types[name], f"[{written}]")
         found[name] = value
     return found
 
