@@ -193,10 +193,23 @@ def test_a_host_whose_daemon_is_down_is_passed_over():
         assert finish(cluster.batch(lines=["echo $HOST_NUMBER"] * 6))[0] == "2\n" * 6
 
 
+def test_what_waits_on_a_host_that_shuts_down_goes_to_another():
+    with closing(Cluster("200M", "200M")) as cluster:
+        batch = cluster.batch("-m", "100M", lines=[GATED] * 20)
+        started(cluster, 4)
+        eventually(lambda: cluster.hosts[0].status()["counts"]["waiting"])
+        cluster.hosts[0].spawn("shutdown")
+        eventually(lambda: cluster.hosts[0].status()["draining"])
+        (cluster.home.work / "go").touch()
+        assert "20 succeeded" in finish(batch)[1]
+
+
 def test_a_batch_waits_for_workers_and_ends_with_its_scheduler():
     with closing(Cluster("200M")) as cluster:
         (host,) = cluster.hosts
         cluster.workers[host].kill()
+        for limit in ("--max-wait", "--deadline"):
+            assert "no worker had joined" in finish(cluster.batch(limit, "3s", lines=[SLEEPER]), status=1)[1]
         batch = cluster.batch(lines=[SLEEPER])
         assert "has no workers" in batch.stderr.readline()
         cluster.add_workers(host)

@@ -196,3 +196,25 @@ def test_without_dask_the_scheduler_option_gives_the_install_command(site):
     command = [sys.executable, "-c", code, "batch", "--scheduler", "tcp://127.0.0.1:1", jobs(site, "true")]
     process = site.popen(command, stderr=subprocess.PIPE, text=True)
     assert "pip install 'admitd[dask]'" in process.communicate(timeout=TIMEOUT)[1] and process.returncode == 125
+
+
+def test_the_deadline_is_the_whole_batchs(daemon):
+    said = daemon.admit("batch", "-j1", "--deadline", "1s", jobs(daemon, *["sleep 600"] * 100), status=1).stderr
+    assert "100 deadline-exceeded" in said and len(daemon.json("list", "--all")) <= 1
+
+
+def test_a_shutdown_lets_the_running_lines_finish(daemon):
+    gated = "echo $$ >>pids; until [ -e go ]; do sleep 0.02; done; echo finished"
+    batch = daemon.spawn("batch", "-m", "1G", jobs(daemon, *[gated] * 200))
+    pids(daemon, 1)
+    shutdown = daemon.spawn("shutdown")
+    eventually(lambda: daemon.status()["draining"])
+    (daemon.work / "go").touch()
+    stdout, stderr = batch.communicate(timeout=TIMEOUT)
+    assert (batch.returncode, stdout, shutdown.wait(TIMEOUT)) == (125, "finished\n", 0), stderr
+    assert "1 succeeded" in stderr and "the daemon" in stderr
+
+
+def test_an_inherited_descriptor_above_the_limit_does_no_harm(daemon):
+    script = f"exec 200</dev/null; ulimit -n 128; exec admit batch -q {jobs(daemon, 'echo ran')}"
+    assert daemon.popen(["bash", "-c", script], stdout=subprocess.PIPE).communicate(timeout=TIMEOUT)[0] == b"ran\n"

@@ -115,3 +115,9 @@ def test_a_discard_leaves_what_has_taken_its_place(repo):
     eventually(lambda: not listed(repo))
     assert kept(gc(repo)["workspaces"]) == {str(path): "the ledger does not know it"}
     assert (path / "precious").exists() and (repo.folder / "moved/notes").exists()
+
+
+def test_a_start_outside_the_callers_subfolder_is_told(repo):
+    (repo.work / "untracked").mkdir()
+    result = repo.admit("run", "--worktree", "--", "cat", "README", cwd=repo.work / "untracked")
+    assert result.stdout == "hello\nagain\n" and "is not in the commit" in result.stderr

@@ -1,6 +1,8 @@
 """A request with a key happens at most once."""
 
+import os
 import re
+import signal
 import subprocess
 
 import psutil
@@ -148,3 +150,61 @@ def test_another_commit_is_a_conflict(daemon):
         git("commit", "--allow-empty", "-m", "Next")
         said = daemon.admit("run", "--key", "k", "--worktree", "--", "true", status=status).stderr
     assert "another command, folder or commit" in said
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_caller_leaves_the_key_to_resume(daemon, send, number):
+    caller = daemon.spawn("run", "--key", "k", "--", *GATED)
+    eventually(lambda: runs(daemon))
+    send(caller.pid, number)
+    assert "`admit resume 1`" in caller.communicate(timeout=TIMEOUT)[1] and caller.returncode == -number
+    assert daemon.show(1)["outcome"] == "stopped"
+    (daemon.work / "go").touch()
+    daemon.admit("resume", 1, status=7)
+    assert (daemon.show(1)["outcome"], runs(daemon)) == ("failed", 2)
+
+
+@pytest.mark.parametrize("moment", ["waiting", "granted", "with no daemon"])
+def test_a_submit_that_joined_a_foreground_request_outlives_its_caller(daemon, moment):
+    blocker = daemon.call("Admit", memory=1 << 30)["execution"]["id"]
+    caller = daemon.spawn("run", "-m", "20M", "--key", "k", "--", *COUNTED)
+    daemon.reaches(2, "WAITING")
+    assert daemon.submit("-m", "20M", "--key", "k", "--", *COUNTED) == 2
+    if moment == "granted":
+        caller.send_signal(signal.SIGSTOP)
+        eventually(lambda: psutil.Process(caller.pid).status() == psutil.STATUS_STOPPED)
+        daemon.call("Clear", id=blocker)
+        daemon.reaches(2, "RESERVED")
+    elif moment == "with no daemon":
+        daemon.kill()
+    caller.kill()
+    caller.wait(TIMEOUT)
+    if moment == "with no daemon":
+        daemon.start()
+    eventually(lambda: daemon.show(2)["detached"])
+    daemon.call("Clear", id=blocker)
+    daemon.admit("wait", 2, status=7)
+    assert runs(daemon) == 1
+    eventually(lambda: not list(daemon.state.glob("jobs/*.env")))
+
+
+def test_a_foreground_request_that_a_submit_joined_keeps_its_output(daemon):
+    with daemon.client().reserve(memory="1G"):
+        caller = daemon.spawn("run", "-q", "-m", "20M", "--key", "k", "--", "echo", "mine")
+        daemon.reaches(2, "WAITING")
+        assert daemon.submit("--key", "k", "--", "echo", "mine") == 2
+    assert caller.communicate(timeout=TIMEOUT) == ("mine\n", "")
+    eventually(lambda: not list(daemon.state.glob("jobs/*.env")))
+
+
+def test_a_repeat_gives_up_at_its_own_deadline_and_the_job_goes_on(daemon):
+    repeat = "run", "--key", "k", "--deadline", "0.2s", "--", *GATED
+    with daemon.client().reserve(memory="1G"):
+        id = daemon.submit("-m", "20M", "--key", "k", "--", *GATED)
+        assert "is still waiting" in daemon.admit(*repeat, status=124).stderr
+    eventually(lambda: runs(daemon))
+    assert "has not ended by the deadline" in daemon.admit(*repeat, status=124).stderr
+    (daemon.work / "go").touch()
+    daemon.admit("wait", id, status=7)
+    daemon.admit(*repeat, status=7)

@@ -58,7 +58,9 @@ def test_resume_goes_on_in_the_same_workspace_after_a_restart(daemon):
 def test_resume_without_the_workspace_is_refused(daemon):
     daemon.admit("run", "--scratch", "--", *script(daemon, "admit step one -- true; exit 3"), status=3)
     (workspace,) = daemon.client().workspaces()
+    assert daemon.show(1)["resumable"]
     daemon.admit("workspace", "discard", workspace.id)
+    assert not daemon.show(1)["resumable"]
     assert "has been removed" in daemon.admit("resume", 1, status=125).stderr
 
 
@@ -115,3 +117,9 @@ def test_a_step_that_ends_while_the_daemon_is_down_is_recorded(daemon):
     (daemon.work / "ready").touch()
     daemon.admit("resume", 1)
     assert (daemon.work / "runs").read_text() == "one\n"
+
+
+def test_the_same_step_in_another_folder_is_refused(daemon):
+    job = script(daemon, "mkdir a b; for each in a b; do (cd $each; admit step build -- pwd); done")
+    refused = daemon.admit("run", "--", *job, status=125)
+    assert "in another folder" in refused.stderr and refused.stdout == f"{daemon.work}/a\n"

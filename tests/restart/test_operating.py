@@ -41,7 +41,7 @@ def test_shutdown_waits_and_leaves_detached_waiters_to_the_next_daemon(daemon):
     waiter = submit(daemon, ["true"])
     shutdown = daemon.spawn("shutdown")
     eventually(lambda: daemon.status()["draining"])
-    assert error_of(daemon.wire().call("Admit")) == "WrongState"
+    assert error_of(daemon.wire().call("Admit")) == "ShuttingDown"
     let_go(daemon, "job")
     assert shutdown.communicate(timeout=TIMEOUT)[0] == "execution 1: failed, exit code 3\n"
     with open(daemon.state / "lock", "r+") as lock:

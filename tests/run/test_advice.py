@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from admitd.core.errors import InvalidRequest
 from tests.harness import TIMEOUT, hog, until_exists
 
 
@@ -43,3 +44,19 @@ def test_no_detached_job_starts_from_a_deleted_folder(daemon):
     assert "the current folder has been deleted" in message and status == 125
     assert from_nowhere("run --timeout 0.1s sleep 60")[1] == 124
     assert "no folder on record" in daemon.admit("resume", 1, "--detach", status=125).stderr
+
+
+@pytest.mark.parametrize("size", [["-m", "100%"], []])
+def test_a_job_that_had_the_whole_pool_is_not_retried(site, size):
+    site.start(memory={"pool": "60M"}).admit("run", *size, "--retry", "3", "--", *hog(120), status=137)
+    assert site.show(1)["attempt"] == 1
+
+
+def test_wait_says_that_a_detached_command_could_not_be_started(daemon):
+    id = daemon.submit("--", "no-such-program")
+    assert f"`admit logs {id}` says why" in daemon.admit("wait", id, status=127).stderr
+
+
+def test_an_option_of_subprocess_that_is_not_supported_is_named(daemon):
+    with pytest.raises(InvalidRequest, match="pass_fds is not an option"):
+        daemon.client().run(["true"], pass_fds=(1,))

@@ -1,7 +1,9 @@
 """Each way for a foreground job to end has its own exit status, message and record."""
 
 import json
+import os
 import signal
+import socket
 import time
 
 import pytest
@@ -48,6 +50,33 @@ def test_a_retry_gets_twice_the_room_and_the_same_input(shared):
         result = shared.admit("run", "-m", "30M", "--retry", "1", "sh", "-c", script, "sh", *hog(90), stdin=file)
     assert result.stdout == "data\ndata\n"
     assert (newest(shared)["attempt"], newest(shared)["memory_reserved"]) == (2, 60 * MIB)
+
+
+@pytest.mark.parametrize("pair", [os.pipe, lambda: [end.detach() for end in socket.socketpair()]])
+def test_a_job_that_has_read_from_a_pipe_is_not_retried_without_that_input(shared, pair):
+    def run(first, **options):
+        script = f'{first}; if [ ! -e tried ]; then touch tried; exec "$@"; fi; rm tried'
+        return shared.admit("run", "-m", "30M", "--retry", "1", "sh", "-c", script, "sh", *hog(90), **options)
+
+    ends = pair()
+    with open(ends[0], "rb") as pipe, open(ends[1], "wb", buffering=0) as feed:
+        feed.write(b"data\n")
+        run("true", stdin=pipe)
+        assert newest(shared)["attempt"] == 2
+        result = run("head -n 1", stdin=pipe, status=137)
+    assert result.stdout == "data\n" and "redirect stdin from a file" in result.stderr
+    assert (newest(shared)["attempt"], newest(shared)["outcome"]) == (1, "memory-limit")
+
+
+def test_json_tells_of_a_job_that_never_started(shared):
+    fill_pool(shared)
+    for option, status, outcome in [
+        (["--max-wait", "0"], 75, "refused"),
+        (["--deadline", "0.1s"], 124, "deadline-exceeded"),
+        (["--needs", "gpu"], 125, "blocked"),
+    ]:
+        said = shared.admit("run", "--json", "-m", "10M", *option, "true", status=status).stderr
+        assert json.loads(said.splitlines()[-1])["outcome"] == outcome
 
 
 def test_json_goes_to_stderr(shared):

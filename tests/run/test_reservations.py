@@ -191,3 +191,27 @@ def test_an_unbound_reservation_lapses(site):
     id = site.reaches(1, "CANCELLED")["id"]
     assert "lapsed" in site.admit("bind", id, site.popen(["sleep", "600"]).pid, status=125).stderr
     assert site.json("plan", "-m", "1G")["fits"]
+
+
+@pytest.mark.parametrize(("report", "status"), [({"exit_code": 0}, 0), ({"exit_code": 3}, 125), ({}, 125)])
+def test_work_after_a_bound_job_goes_by_its_launchers_report(shared, report, status):
+    id = shared.call("Admit", memory=10 * MIB)["execution"]["id"]
+    after = shared.submit("--after", id, "--", "true")
+    holder = shared.popen(["sleep", "600"])
+    shared.call("Bind", id=id, pid=holder.pid)
+    holder.kill()
+    holder.wait(TIMEOUT)
+    assert shared.call("Wait", id=id, timeout=0.1)["execution"]["state"] == "ALLOCATED"
+    assert shared.call("Clear", id=id, **report)["execution"]["state"] == "RELEASED"
+    shared.admit("wait", after, status=status)
+
+
+def test_a_wait_for_a_bound_job_gets_its_launchers_report(shared):
+    id = shared.call("Admit", memory=10 * MIB)["execution"]["id"]
+    holder, waiter, launcher = shared.popen(["sleep", "600"]), shared.wire(), shared.wire()
+    launcher.call("Bind", id=id, pid=holder.pid)
+    waiter.send("Wait", {"id": id})
+    holder.kill()
+    shared.reaches(id, "RELEASED")
+    launcher.call("Clear", id=id, signal=9)
+    assert waiter.receive()["parameters"]["execution"]["signal"] == 9

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -10,6 +11,7 @@ from admitd.cli import ending
 from admitd.cli.lines import Line, Lines
 from admitd.cli.tally import Tally
 from admitd.core import errors
+from admitd.core.quantities import format_time
 from admitd.keeper.process import signal_pipe
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Op, Tasks, Wait, drive
@@ -86,6 +88,8 @@ class Batch:
         self._most = min(jobs or 1 << 30, max((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // _DESCRIPTORS, 1))
         self._tasks = Tasks()
         self._reading = self._exhausted = False
+        self._began = time.monotonic()
+        self._shutdown: errors.ShuttingDown | None = None
         self._signals = {
             int(number)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -102,6 +106,8 @@ class Batch:
             drive(self._tasks.run(lambda: self._exhausted and not self._tally.waiting + self._tally.running))
         finally:
             self._runner.close()
+        if self._shutdown:
+            raise self._shutdown
 
     def _watch_signals(self) -> Op[None]:
         """A signal is taken between two steps, never in the middle of one."""
@@ -144,10 +150,21 @@ class Batch:
         self._tally.running += 1
         self._feed()
 
+    def _count_down(self, item: Item) -> None:
+        """The deadline is the whole batch's, however late a line gets its turn."""
+        if (deadline := self._wanted.get("deadline")) is not None:
+            if (left := self._began + deadline - time.monotonic()) <= 0:
+                raise errors.DeadlineExceeded(f"not started by the batch's --deadline of {format_time(deadline)}")
+            item.wanted = item.wanted | {"deadline": left}
+
     def _job(self, item: Item) -> Op[None]:
         tally = self._tally
         try:
+            self._count_down(item)
             outcome, remarks, joined = yield from self._runner.run(item)
+        except errors.ShuttingDown as error:  # the daemon waits for the lines that run, and so does the batch
+            self._shutdown, self._exhausted = error, True
+            outcome, remarks, joined = "stopped", [], False
         except _FOR_ALL_LINES:
             raise
         except errors.AdmitError as error:

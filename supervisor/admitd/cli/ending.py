@@ -21,7 +21,8 @@ def remarks(execution: Json, *, quiet: bool = False) -> list[str]:
         found.append(f"execution {id} has ended, but nothing recorded how")
     if execution["resumable"] and outcome != "blocked" and (execution["key"] or execution["steps"]) and not quiet:
         step = f" in step {execution['failed_step']}" if execution["failed_step"] else ""
-        found.append(f"it ended{step}; `admit resume {id}` goes on from there")
+        room = ", with twice the room" if outcome in ("memory-limit", "evicted") else ""
+        found.append(f"it ended{step}; `admit resume {id}` goes on from there{room}")
     return found
 
 

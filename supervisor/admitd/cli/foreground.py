@@ -8,12 +8,13 @@ import os
 from admitd.cli import calls, ending, terminal
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Run
-from admitd.core.errors import AdmitError
+from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted
 from admitd.host.files import try_read
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
 from admitd.keeper.family import fork_held
 from admitd.keeper.process import TERMINAL_STOPS
+from admitd.protocol.fastjson import dumps
 from admitd.protocol.ops import Wait, alongside, block, drive, within
 
 TYPE_CHECKING = False
@@ -55,15 +56,21 @@ class Foreground(Run):
     ) -> None:
         super().__init__(calls.link(), method, parameters, command)
         self._inherited, self._arguments = inherited, arguments
-        self._may_retry = method == "Resume" or bool(parameters.get("retry"))
-        self._stop_asked = False
+        self._stop_asked = self._end_asked = False
         self._keepers: list[int] = []
         self._said: list[str] = []  # the notes that this attempt began with
         if not arguments.get("quiet"):
             self.on_update = terminal.show_waiting
 
     def main(self) -> int:
-        quiet, result = bool(self._arguments.get("quiet")), drive(self.run())
+        try:
+            quiet, result = bool(self._arguments.get("quiet")), drive(self.run())
+        except (Blocked, Cancelled, DeadlineExceeded, NotAdmitted) as error:
+            if error.id is None or not self._arguments.get("json"):
+                raise
+            terminal.say(error.message)
+            self._tell(drive(self.link.call("Show", {"id": error.id}))["execution"])
+            return error.exit_status
         execution, end = result.execution, result.exit
         command = self.command.placed(execution)
         if end and (complaint := end.complaint(command.argv[0], command.folder, command.environment)):
@@ -79,12 +86,13 @@ class Foreground(Run):
         news = [note for note in execution["notes"] if note not in self._said]
         status = ending.conclude(execution | {"notes": news}, quiet=quiet)
         if self._arguments.get("json"):
-            from admitd.protocol.fastjson import dumps
-
-            terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's
+            self._tell(execution)
         if execution["ended"] is not None:
             self._collect()
         return status
+
+    def _tell(self, execution: Json) -> None:
+        terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's
 
     def spawn(self, command: Command, execution: Json) -> Op[Child]:
         terminal.end_waiting()
@@ -92,8 +100,8 @@ class Foreground(Run):
             self._said = execution["notes"]
             for note in self._said:
                 terminal.say(note)
-        if self._may_retry and 0 in self._inherited:
-            self.rewind(0)
+        if 0 in self._inherited:
+            self.offer(0)
         control, theirs = attached.control_pair()
         mask = process.block_signals()
         try:
@@ -128,7 +136,11 @@ class Foreground(Run):
         if not self._may_retry:
             self._let_go_of_descriptors()
         try:
-            return (yield from alongside(super().supervise(child, execution), self._pass_on(signals, child, execution)))
+            end = yield from alongside(super().supervise(child, execution), self._pass_on(signals, child, execution))
+            if end:
+                self._caught(signals)  # one that went to the whole group has ended the command without being passed on
+                end.interrupted = self._end_asked
+            return end
         finally:
             process.restore_signals(mask)
             # The command has ended, and a second Ctrl-C should not keep that from being recorded.
@@ -152,6 +164,7 @@ class Foreground(Run):
         except BlockingIOError:
             return b""
         for number in numbers:
+            self._end_asked |= number in _ASKS_TO_END
             self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
         return numbers
 

@@ -2,7 +2,9 @@
 
 import io
 import logging
+import math
 import os
+import time
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
@@ -12,7 +14,7 @@ from distributed import Client, Future, KilledWorker
 from admitd.cli.batching import Item, Runner, Verdict, verdict
 from admitd.cli.tally import Tally
 from admitd.client.spawning import SHELL
-from admitd.core.errors import AdmitError
+from admitd.core.errors import AdmitError, DeadlineExceeded, NotAdmitted
 from admitd.dask import Hosts, Result
 from admitd.dask.order import Order, completion
 from admitd.protocol.link import Unreachable
@@ -26,6 +28,8 @@ class Spread(Runner):
     def __init__(self, address: str, tally: Tally) -> None:
         self._address, self._tally, self._folder = address, tally, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
+        self._sent: dict[Item, float] = {}
+        self._given_up: dict[Item, AdmitError] = {}
         self._stopping = False
         logging.disable(logging.ERROR)  # Dask logs tracebacks for what is reported here
         try:
@@ -49,7 +53,7 @@ class Spread(Runner):
     def run(self, item: Item) -> Op[Verdict]:
         self._check_connected()
         future = self._hosts.send(Order([SHELL, b"-c", item.line.command], self._folder, {}, item.wanted))
-        self._flying[future] = item
+        self._flying[future], self._sent[item] = item, time.monotonic()
         try:
             yield from completion(future)
         except GeneratorExit:
@@ -61,7 +65,9 @@ class Spread(Runner):
                 if future.status == "finished" and self._collect(future, item).outcome == "stopped":
                     item.start()
             raise
-        del self._flying[future]
+        del self._flying[future], self._sent[item]
+        if (error := self._given_up.pop(item, None)) and future.cancelled():
+            raise error
         return self._collect(future, item)
 
     def _collect(self, future: "Future[Result]", item: Item) -> Verdict:
@@ -106,3 +112,16 @@ class Spread(Runner):
                 if had_workers and not has_workers:
                     self._tally.say(f"{self._address} has no workers; waiting for `dask worker {self._address}`")
                 had_workers = has_workers
+                if not has_workers:
+                    self._give_up(waiting)
+
+    def _give_up(self, waiting: "dict[Future[Result], Item]") -> None:
+        """With no worker, there is no daemon to keep the time."""
+        for item in waiting.values():
+            waited = time.monotonic() - self._sent.get(item, math.inf)
+            if waited >= float(item.wanted.get("max_wait", math.inf)):
+                self._given_up[item] = NotAdmitted("no worker had joined within its --max-wait")
+            elif waited >= float(item.wanted.get("deadline", math.inf)):
+                self._given_up[item] = DeadlineExceeded("no worker had joined by the batch's --deadline")
+        if late := [future for future, item in waiting.items() if item in self._given_up]:
+            self._hosts.stop(late)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import time
 
 from admitd.client.request import token
-from admitd.core.errors import AdmitError, Lapsed, Requeued
+from admitd.core.errors import AdmitError, DeadlineExceeded, Lapsed, Requeued
 from admitd.core.text import from_wire
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import alongside, within
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Protocol
 
+    from admitd.client.input import Input
     from admitd.keeper.family import Exit
     from admitd.protocol.link import Json, Link
     from admitd.protocol.ops import Op
@@ -72,7 +73,9 @@ class Run:
         self._running: Child | None = None
         self._attempted: Json | None = None  # the daemon may keep this attempt's budget until it hears how it ended
         self._end: Exit | None = None
-        self._input_at: int | None = None
+        self._may_retry = method == "Resume" or bool(parameters.get("retry"))
+        self._input: Input | None = None
+        self._deadline: float | None = time.monotonic() + parameters["deadline"] if "deadline" in parameters else None
 
     def spawn(self, command: Command, execution: Json) -> Op[Child]:
         raise NotImplementedError
@@ -85,15 +88,13 @@ class Run:
         """What must go on for as long as the job's processes do."""
         return []
 
-    def rewind(self, stdin: int) -> None:
-        """Give each attempt the same input, if it comes from a file."""
-        try:
-            if self._input_at is None:
-                self._input_at = os.lseek(stdin, 0, os.SEEK_CUR)
-            else:
-                os.lseek(stdin, self._input_at, os.SEEK_SET)
-        except OSError:
-            pass
+    def offer(self, stdin: int) -> None:
+        """Call with each attempt's input."""
+        if self._may_retry:
+            from admitd.client.input import Input
+
+            self._input = self._input or Input()
+            self._input.offer(stdin)
 
     def run(self) -> Op[Ending]:
         try:
@@ -108,6 +109,8 @@ class Run:
         finally:
             if self._running:
                 self._running.close()
+            if self._input:
+                self._input.close()
         return ending
 
     def _attempt(self) -> Op[Ending | None]:
@@ -116,7 +119,7 @@ class Run:
         reply = yield from link.call(self._method, self._parameters, self.on_update)
         execution = reply["execution"]
         if reply["joined"]:
-            return Ending((yield from link.call("Wait", {"id": execution["id"]}))["execution"], None, joined=True)
+            return Ending((yield from self._follow(execution["id"])), None, joined=True)
         own = {"id": execution["id"], "attempt": execution["attempt"]}
         try:
             child = yield from self.spawn(self.command.placed(execution), execution)
@@ -146,8 +149,18 @@ class Run:
             child.close()
         return Ending(execution, end) if execution["attempt"] == own["attempt"] else None
 
+    def _follow(self, id: int) -> Op[Json]:
+        """Another request's execution. This one's deadline ends the wait, not that job."""
+        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
+        execution: Json = (yield from self.link.call("Wait", {"id": id, "timeout": left}))["execution"]
+        if left is not None and execution["ended"] is None and execution["state"] != "ATTENTION_REQUIRED":
+            message = f"execution {id} has this key, and has not ended by the deadline; see `admit show {id}`"
+            raise DeadlineExceeded(message, id)
+        return execution
+
     def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
-        reply = yield from alongside(self.link.call("Finish", own | (end.report() if end else {})), *self.meanwhile())
+        report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})
+        reply = yield from alongside(self.link.call("Finish", own | report), *self.meanwhile())
         execution: Json = reply["execution"]
         return execution
 

@@ -52,7 +52,7 @@ class PipedRun(Run):
             stdio: list[int] = []
             for number, stream in enumerate(self._streams):
                 stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
-            self.rewind(stdio[0])
+            self.offer(stdio[0])
             if execution["backend"] == "systemd" and GatedChild.can_start(command):
                 return GatedChild(command, stdio, self.inheritable())
             return (yield from self._server.spawn(command, stdio))

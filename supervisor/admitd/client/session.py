@@ -84,12 +84,19 @@ def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | Non
     return Command(argv, environment, folder)
 
 
+def parameters_of(options: Mapping[str, Any]) -> Json:
+    known = Options.__annotations__
+    if unknown := options.keys() - known:
+        raise InvalidRequest(f"{min(unknown)} is not an option of this call; a request has {', '.join(known)}")
+    return request.parameters(options)
+
+
 def _about(command: Command) -> Json:
     return request.about_command(command.argv, command.folder or request.current_folder(), command.environment)
 
 
 def _wanted(options: Mapping[str, Any]) -> Json:
-    found = request.parameters(options)
+    found = parameters_of(options)
     if found.keys() & {"disk", "disk_percent", "inodes", "worktree"} and "path" not in found:
         found |= request.about_folder(request.current_folder())
     return found
@@ -170,11 +177,11 @@ class Session:
             raise ValueError("only stderr can be STDOUT")
         command = command_of(argv_of(args, shell), cwd, env)
         if resume is None:
-            method, parameters = "Admit", request.parameters(options) | _about(command)
+            method, parameters = "Admit", parameters_of(options) | _about(command)
         else:
             method, parameters = (
                 "Resume",
-                request.parameters(options) | {"id": resume, "command": _about(command)["command"]},
+                parameters_of(options) | {"id": resume, "command": _about(command)["command"]},
             )
         pipes = (subprocess.PIPE, subprocess.PIPE) if capture_output else (stdout, stderr)
         run = self.piped(method, parameters, command, (stdin, *pipes))
@@ -207,9 +214,7 @@ class Session:
         if not (command.folder or request.current_folder()):
             raise InvalidRequest("the current folder has been deleted, so a detached job cannot enter it; give cwd")
         inherit = request.inheritance(command.environment)
-        return self._one(
-            "Submit", **request.parameters(options), **_about(command), inherit=inherit, token=request.token()
-        )
+        return self._one("Submit", **parameters_of(options), **_about(command), inherit=inherit, token=request.token())
 
     def resume(
         self, /, id: int, *, detach: bool = False, env: Mapping[Any, Any] | None = None, **streams: Any

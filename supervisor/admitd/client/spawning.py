@@ -33,7 +33,8 @@ def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: di
     actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
     for i, target in enumerate(fds):
         actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
-    actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in others if fd not in fds]
+    limit = os.sysconf("SC_OPEN_MAX")  # the C library refuses to close one that was opened before this was lowered
+    actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in others if fd not in fds and fd < limit]
     return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=PYTHON_IGNORES)
 
 

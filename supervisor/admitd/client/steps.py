@@ -8,6 +8,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from admitd.client.request import about_folder, current_folder
 from admitd.core.quantities import MAX_STEP_OUTPUT
 from admitd.core.text import to_wire
 from admitd.protocol.ops import Wait
@@ -33,7 +34,7 @@ def step(
     needs_output: bool,
 ) -> Op[StepResult]:
     """Its stdout goes to `write`. If that was too large to keep, a caller that `needs_output` has it run again."""
-    own = {"name": name, "command": [to_wire(word) for word in argv]}
+    own = {"name": name, "command": [to_wire(word) for word in argv], **about_folder(current_folder())}
     answer = yield from link.call("BeginStep", own | {"needs": list(needs)})
     lost = answer["done"] and answer["output"] is None
     if answer["done"] and not (lost and needs_output):

@@ -1,10 +1,12 @@
 """How an attempt's end is put into words, and how a job is readied for the next one."""
 
-from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, Lapsed, NotAdmitted
+from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, Lapsed, NotAdmitted, ShuttingDown
 from admitd.core.model import Blocker, Job, Outcome, Verdict
 from admitd.core.quantities import format_size, format_time
 
 ABANDONED = Verdict(Outcome.STOPPED, "its caller went away")
+SHUT_DOWN = Verdict(Outcome.STOPPED, "the daemon was shut down")
+INPUT_SPENT = "it was not retried, because input from a pipe cannot be given again; redirect stdin from a file"
 _LAPSED = "the reservation lapsed"
 
 
@@ -34,6 +36,8 @@ def refusal(job: Job) -> AdmitError:
     if job.verdict.reason.startswith(_LAPSED):
         return Lapsed(job.verdict.reason, job.id)
     kind = {Outcome.DEADLINE_EXCEEDED: DeadlineExceeded, Outcome.BLOCKED: Blocked}.get(job.verdict.outcome, Cancelled)
+    if job.verdict == SHUT_DOWN:
+        kind = ShuttingDown
     return kind(f"execution {job.id} did not start: {job.verdict.reason}", job.id)
 
 
@@ -65,4 +69,5 @@ def reset(job: Job, now: float) -> None:
     job.reserved = job.peak = job.plateau = 0
     job.cpu = job.paused_for = 0
     job.gone = job.settled = job.kept = job.supervised = job.exec_failed = job.preparing = False
+    job.interrupted = job.input_spent = False
     job.busy = True

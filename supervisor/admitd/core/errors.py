@@ -44,6 +44,10 @@ class Cancelled(AdmitError):
     """The request ended before it was admitted."""
 
 
+class ShuttingDown(AdmitError):
+    """The daemon takes no more work. Nothing ran, so it is safe to ask the next daemon, or another host's."""
+
+
 class Lapsed(AdmitError):
     """The reservation was not bound in time. Nothing ran, so it is safe to ask again."""
 

@@ -60,7 +60,7 @@ def outcome_of(job: Job) -> Outcome:
         return job.evidence.outcome
     if not job.reported:
         return Outcome.UNKNOWN
-    return Outcome.SUCCEEDED if job.exit_code == 0 else Outcome.FAILED
+    return Outcome.SUCCEEDED if job.exit_code == 0 else Outcome.STOPPED if job.interrupted else Outcome.FAILED
 
 
 def exit_status(job: Job) -> int | None:

@@ -141,7 +141,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     # How it came
     caller: Holder | None = None  # the process whose death ends the job
     detached: bool = False
-    spool: str | None = None  # names the file with a detached job's environment
+    spool: str | None = None  # names the file with the environment for running it detached
     group: tuple[int, ...] = ()
     parent: int | None = None
     pending: list[int] = []  # what is left of request.after
@@ -193,6 +193,8 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     exit_code: int | None = None
     signal: int | None = None
     exec_failed: bool = False
+    interrupted: bool = False  # by a signal to its foreground caller
+    input_spent: bool = False
     notes: list[str] = []
     evidence: Evidence | None = None
 

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Mapping
 from random import Random
 
+from msgspec.structs import replace
+
 from admitd.core import endings, lifecycle, loans, timers
 from admitd.core.admission import MEMORY_KINDS, Admission
 from admitd.core.books import Books
@@ -103,6 +105,20 @@ class Scheduler:
         self.books.move(job, State.WAITING, detail, now)
         endings.reset(job, now)
 
+    def detach(self, job: Job, now: float) -> None:
+        """Have the daemon start a job that its foreground caller has left before it ran."""
+        job.request = replace(job.request, attached=False, token=None, max_wait=None)
+        job.detached, detail = True, "its caller went away, and it goes on detached, as it was also submitted"
+        if job.state is State.RESERVED:
+            self.requeue(job, detail, now)
+        else:
+            self.books.queue.remove(job)
+            self.books.line_up(job)
+            self.books.record(job, Happening.QUEUED, detail, now)
+
+    def has_dependents(self, job: Job) -> bool:
+        return bool(self._dependents.get(job.id))
+
     def prepared(self, job: Job, now: float) -> None:
         """Its workspaces are ready, so the time to bind starts now."""
         job.preparing, job.granted = False, now
@@ -183,7 +199,11 @@ class Scheduler:
             others = (other for other in books.running.values() if other is not job)
             working = sum(other.busy and now - (other.started or now) > BRIEF for other in others)
             gate.make_way(now - job.started, working / books.policy.cores, books.waiting)
-        if self._may_retry(job):
+        retry = self._may_retry(job)
+        if retry and job.input_spent:
+            retry = False
+            job.notes.append(endings.INPUT_SPENT)
+        if retry:
             ended = f"attempt {job.attempt} ended as {outcome}, with a peak of {format_size(job.peak)}"
             job.group, job.retries, job.spent = (), job.retries + 1, job.spent + 1
             endings.double_room(job, books.policy.pool)
@@ -196,8 +216,11 @@ class Scheduler:
             self._ended.append(job)
 
     def _may_retry(self, job: Job) -> bool:
+        pool = self.books.policy.pool
         return (
             job.outcome in FOR_MEMORY
+            and (job.outcome is Outcome.EVICTED or (job.fixed or pool) < pool)  # or there is no more room to give
+            and not job.interrupted
             and job.state is State.ALLOCATED
             and job.supervised
             and (job.detached or job.caller is not None)

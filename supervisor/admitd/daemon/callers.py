@@ -6,7 +6,7 @@ import os
 from admitd.core.effects import Recorded
 from admitd.core.endings import ABANDONED
 from admitd.core.lifecycle import FINAL
-from admitd.core.model import Holder, Job
+from admitd.core.model import Holder, Job, State
 from admitd.daemon.engine import Engine
 from admitd.host import processes
 
@@ -30,7 +30,7 @@ class Callers:
             except OSError:
                 return  # not known to be dead; an unbound reservation still lapses
             if pidfd is None:
-                self._abandon(job)
+                self.abandon(job)
                 return
             self._watched[caller] = pidfd, {}
             self._engine.loop.add_reader(pidfd, self._died, caller)
@@ -41,6 +41,16 @@ class Callers:
         if caller in self._watched:
             self._watched[caller][1].pop(job.id, None)
             self._sweep = self._sweep or self._engine.loop.call_later(LINGER, self._forget_idle)
+
+    def abandon(self, job: Job) -> None:
+        """Its caller has gone. Call the engine's `settle` next."""
+        scheduler, now = self._engine.scheduler, self._engine.now()
+        self.detach(job)
+        if job.spool and job.state in (State.WAITING, State.RESERVED):
+            if not job.detached:
+                scheduler.detach(job, now)
+        elif not job.reported and not job.detached:
+            scheduler.stop(job, ABANDONED, now, at_once=True)
 
     def _forget_idle(self) -> None:
         self._sweep = None
@@ -59,10 +69,5 @@ class Callers:
 
     def _died(self, caller: Holder) -> None:
         for job in self._forget(caller):
-            self._abandon(job)
+            self.abandon(job)
         self._engine.settle()
-
-    def _abandon(self, job: Job) -> None:
-        self.detach(job)
-        if not job.reported:
-            self._engine.scheduler.stop(job, ABANDONED, self._engine.now(), at_once=True)

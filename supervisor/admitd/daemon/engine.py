@@ -46,6 +46,7 @@ class Engine:
         self.happenings: Counter[str] = Counter()
         self.outcomes: Counter[str] = Counter()
         self.tidying: set[int] = set()  # ended executions whose workspaces are being looked at
+        self.has_lost_workspace: Callable[[Job], bool] = lambda job: False
         self.before_admitting: list[Callable[[], None]] = []
         self.after_settling: list[Callable[[], None]] = []
         self.publisher = Publisher(ledger.writer, write_entries)

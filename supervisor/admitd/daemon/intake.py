@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from admitd.core import durable, endings
 from admitd.core.effects import Recorded
-from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, WrongState
+from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, ShuttingDown
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Job, Outcome, Owner, Verdict
 from admitd.core.quantities import MIB, format_size
@@ -100,7 +100,7 @@ class Intake:
     def check_room(self, jobs: list[Job]) -> None:
         engine, limits = self._engine, self._engine.config.limits
         if self.closed and jobs[0].parent is None:
-            raise WrongState("the daemon is shutting down; try again when it has exited")
+            raise ShuttingDown("the daemon is shutting down; try again when it has exited")
         if len(engine.books.jobs) + len(jobs) > limits.live:
             raise LimitReached(
                 f"there are {len(engine.books.jobs)} live executions ([limits] live); let some end first"

@@ -26,6 +26,8 @@ class Receipt(msgspec.Struct):
     signal: Signal | None = None
     max_rss: Count = 0
     exec_failed: bool = False
+    interrupted: bool = False
+    error: int = 0  # as in the keeper's Exit
     stopped: bool = False
     lost: Count = 0
     oom_kills: Count = 0

@@ -20,7 +20,7 @@ from admitd.host import cgroups, processes
 from admitd.launch.tree import Tree
 
 SETTLING = 0.25  # a leftover often ends by itself just after the command, like the reader in `>(tee log)`
-REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for its keeper's report
+REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for a report of how it ended
 
 
 class Watched:
@@ -34,6 +34,7 @@ class Watched:
         self.kill_at: float | None = None
         self.gone_at: float | None = None
         self.keeper_seen = False
+        self.cleared = False
         self.concluding = False
 
 
@@ -86,7 +87,9 @@ class Watch:
         engine, now = self._engine, self._engine.now()
         if job.reported or job.started is None or (end.exit_code is None and end.signal is None):
             return
-        job.exec_failed = end.exec_failed
+        job.exec_failed, job.interrupted = end.exec_failed, end.interrupted
+        if end.error:
+            job.notes.append(f"its command could not be started; `admit logs {job.id}` says why")
         job.peak = best_peak(job.peak, min(end.max_rss, job.fixed or end.max_rss))
         if end.lost:
             job.notes.append(f"{format_size(end.lost)} of output was lost, because the log's disk was full")
@@ -186,13 +189,21 @@ class Watch:
                 return
         watched.gone_at = watched.gone_at or self._loop.time()
         wait = watched.gone_at + REPORT_WAIT - self._loop.time()
-        if ((job.supervised and job.caller) or job.id in self.awaited) and not job.reported and wait > 0:
+        if not job.reported and wait > 0 and self._expects_report(watched):
             self._look_again(watched, wait)
         elif same_boot and job.unit and (count := engine.backend.oom_kills()) and count != watched.oom_kills:
             watched.concluding = True
             engine.spawn(self._conclude(job))
         else:
             self.release(job)
+
+    def _expects_report(self, watched: Watched) -> bool:
+        """A launcher's may come after the release, except that work which runs after this job would be refused."""
+        job = watched.tree.job
+        if job.supervised:
+            return job.caller is not None
+        decides = self._engine.scheduler.has_dependents(job) and not (watched.cleared or job.verdict or job.evidence)
+        return decides or job.id in self.awaited
 
     async def _conclude(self, job: Job) -> None:
         if await self._engine.backend.was_out_of_memory(job) and job.state in BOUND:

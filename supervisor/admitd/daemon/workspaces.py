@@ -64,6 +64,7 @@ class Workspaces:
         self._locks: dict[int, asyncio.Lock] = {}
         self._users: dict[int, Job] = {}
         self.after_removal: list[Callable[[], None]] = []
+        engine.has_lost_workspace = self._has_lost_one
         engine.on(Recorded, self._on_event)
 
     @property
@@ -106,8 +107,9 @@ class Workspaces:
             else:
                 job.worktree = to_wire(record.folder.path)
                 inside = await self.attempt(job.owner, operations.Identify(from_wire(job.directory or "")))
-                if isinstance(inside, Failure) or inside.inode is None:
-                    job.prefix = ""  # the caller's folder is not in the commit
+                if job.prefix and (isinstance(inside, Failure) or inside.inode is None):
+                    job.notes.append(f"{printable(job.prefix)} is not in the commit, so the job starts at its top")
+                    job.prefix = ""
 
     def track(self, job: Job) -> None:
         if job.state in FINAL:
@@ -119,6 +121,9 @@ class Workspaces:
         """The job's workspaces on that filesystem."""
         folders = (self.records[id].folder for id in job.workspaces if id in self.records)
         return [to_wire(folder.path) for folder in folders if folder and folder.device == device]
+
+    def _has_lost_one(self, job: Job) -> bool:
+        return job.has_run and any(id not in self.records or self.records[id].phase != "ready" for id in job.workspaces)
 
     def in_use(self) -> set[int]:
         return {id for job in self._users.values() for id in job.workspaces}

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from distributed import Client, Future
 
 from admitd.client import request
-from admitd.client.session import Args, Options, Text, argv_of, command_of
+from admitd.client.session import Args, Options, Text, argv_of, command_of, parameters_of
 from admitd.core.errors import InvalidRequest
 from admitd.dask import task
 from admitd.dask.order import Order, Result
@@ -47,7 +47,7 @@ class Hosts:
         """
         command = command_of(argv_of(args, shell), None, env or {})
         folder = os.path.abspath(os.fsencode(cwd or "."))
-        return self.send(Order(list(command.argv), folder, dict(command.environment), request.parameters(options)))
+        return self.send(Order(list(command.argv), folder, dict(command.environment), parameters_of(options)))
 
     def send(self, order: Order) -> "Future[Result]":
         check(order.wanted)

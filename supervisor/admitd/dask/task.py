@@ -82,7 +82,7 @@ class _Attempt:
         try:
             command = command_for(self._order)
             return await self._run(command, parameters_for(self._order, command) | left)
-        except (errors.NeverFits, errors.CannotEnforce, Unreachable) as error:
+        except (errors.NeverFits, errors.CannotEnforce, errors.ShuttingDown, Unreachable) as error:
             if self._claimed:
                 raise
             await self._refuse(error)

@@ -114,7 +114,7 @@ class Keeper:
             self._write(f"admit: {complaint}\n".encode())
         # The daemon never signals a keeper, so this was the service manager: `systemctl stop`, or a shutdown.
         stopped = _signal.SIGTERM in _signal.sigpending()
-        extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost}
+        extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost, "error": end.error}
         try:
             self.log.leave_receipt(end.report() | extra | {"oom_kills": self._oom_kills()})
             self._call("Finish", end.report(), patience=0)

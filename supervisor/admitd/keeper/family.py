@@ -23,6 +23,7 @@ class Exit:
 
     def __init__(self, status: int, max_rss: int = 0, error: int = 0) -> None:
         self.status, self.max_rss, self.error = status, max_rss, error
+        self.interrupted = False  # its caller was asked to end, and passed that on
 
     @property
     def returncode(self) -> int:
@@ -32,7 +33,8 @@ class Exit:
         """As the parameters of Finish."""
         code = self.returncode
         broken = self.error > 0 and self.error != errno.E2BIG
-        return {"signal" if code < 0 else "exit_code": abs(code), "max_rss": self.max_rss, "exec_failed": broken}
+        facts = {"max_rss": self.max_rss, "exec_failed": broken, "interrupted": self.interrupted}
+        return {"signal" if code < 0 else "exit_code": abs(code), **facts}
 
     def complaint(
         self, program: bytes, folder: bytes | None, environment: Mapping[bytes, bytes] = os.environb

@@ -10,17 +10,26 @@ _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-# The ctypes package would add 3 ms to every `admit run`, for this one function.
+# The ctypes package would add 3 ms to every `admit run`, for a function or two.
 class _Long(_ctypes._SimpleCData):  # type: ignore[type-arg]
     _type_ = "l"
 
 
+class _Int(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "i"
+
+
 class _Function(_ctypes.CFuncPtr):
     _flags_ = _ctypes.FUNCFLAG_CDECL
-    _restype_ = _Long
+    _restype_ = _Int
 
 
-_prctl = _Function(_ctypes.dlsym(_ctypes.dlopen(None), "prctl"))  # type: ignore[arg-type]
+def c_function(name: str) -> _Function:
+    """One of the C library's that returns an int."""
+    return _Function(_ctypes.dlsym(_ctypes.dlopen(None), name))  # type: ignore[arg-type]
+
+
+_prctl = c_function("prctl")
 PYTHON_IGNORES = (_signal.SIGPIPE, _signal.SIGXFSZ)
 TERMINAL_STOPS = frozenset({_signal.SIGTSTP, _signal.SIGTTIN, _signal.SIGTTOU})
 _ALL_SIGNALS = _signal.valid_signals()
@@ -28,7 +37,7 @@ _ALL_SIGNALS = _signal.valid_signals()
 
 def become_subreaper() -> None:
     """Orphans below this process become its children, so it has none only when the whole tree is gone."""
-    if _prctl(_PR_SET_CHILD_SUBREAPER, _Long(1), _Long(0), _Long(0), _Long(0)) & 0xFFFFFFFF:
+    if _prctl(_PR_SET_CHILD_SUBREAPER, _Long(1), _Long(0), _Long(0), _Long(0)):
         raise OSError("the kernel refused PR_SET_CHILD_SUBREAPER")
 
 

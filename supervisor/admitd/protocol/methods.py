@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from admitd.core.model import Blocker, Outcome
 from admitd.core.quantities import MAX_STEP_OUTPUT
-from admitd.core.request import Id, Label, Labels, Request, Seconds, doc
+from admitd.core.request import Id, Label, Labels, Path, Request, Seconds, doc
 from admitd.protocol.types import BreakerScope, Execution, Notice, PhaseReport, Status, Workspace
 
 Pid = Annotated[int, Meta(ge=1, le=4194304)]
@@ -76,6 +76,8 @@ class Finish(Clear, kw_only=True):
     attempt: int
     max_rss: Count = 0
     exec_failed: bool = False
+    interrupted: Annotated[bool, doc("It was asked to end, so a failure counts as `stopped`.")] = False
+    input_spent: Annotated[bool, doc("It read input that cannot be given again, so it is not retried.")] = False
 
 
 class Withdraw(Parameters, kw_only=True):
@@ -129,12 +131,14 @@ class Resume(ById, kw_only=True):
 class BeginStep(Parameters, kw_only=True):
     name: Label
     command: tuple[str, ...]
+    cwd: Path | None = None
     needs: Labels = ()
 
 
 class EndStep(Parameters, kw_only=True):
     name: Label
     command: tuple[str, ...]
+    cwd: Path | None = None
     succeeded: bool
     output: Annotated[
         Annotated[bytes, Meta(max_length=MAX_STEP_OUTPUT)] | None, doc("Base64. Leave it out if it is over 1 MiB.")

@@ -6,7 +6,7 @@ import msgspec
 
 from admitd.core import durable, endings
 from admitd.core.endings import ABANDONED
-from admitd.core.errors import InvalidRequest, LedgerFailed, NeverFits, NotAdmitted, WrongState
+from admitd.core.errors import DeadlineExceeded, InvalidRequest, LedgerFailed, NeverFits, NotAdmitted, WrongState
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Blocker, Job, Outcome, State, Verdict
 from admitd.core.request import Request
@@ -77,19 +77,28 @@ async def submit(daemon: Daemon, call: Call, parameters: methods.Submit) -> Admi
         raise InvalidRequest("command: a detached job needs one")
     await intake.writable()
     draft = await intake.draft(call.peer, plain(parameters), detached=True)
-    if not (earlier := intake.earlier(draft)):
+    if not (earlier := intake.earlier(draft)) or _needs_its_caller(earlier[0]):
         draft.spool = spool = await intake.store_spec(draft, parameters.inherit or Inheritance())
         try:
             intake.relate(draft, call.peer)
             draft.notes += daemon.engine.backend.detached_caveats()
             if not (earlier := intake.earlier(draft)):
                 intake.accept([draft], call.peer)
+            elif _needs_its_caller(first := earlier[0]):
+                first.spool, first.owner = spool, draft.owner
+                daemon.spool.remove_output(first)
+                daemon.engine.records.save(first)
         finally:
-            if not draft.id:
+            if not draft.id and not (earlier and earlier[0].spool == spool):
                 daemon.spool.remove_spec(spool)
     job, joined = earlier or (draft, False)
     await (daemon.engine.synced() if joined else _granted(daemon, call, [job], wait=False))
     return _reply(daemon, call, job, joined=joined)
+
+
+def _needs_its_caller(job: Job) -> bool:
+    """A submit that joins such a job leaves what it takes to run it detached, in case that caller goes away."""
+    return job.state not in FINAL and not (job.has_run or job.spool or job.detached)
 
 
 async def resume(daemon: Daemon, call: Call, parameters: methods.Resume) -> Admitted:
@@ -129,8 +138,7 @@ def _reopen(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume, sp
     _check_resume(daemon, call, job, parameters)
     if (latest := engine.records.by_key(job.owner.uid, request.tenant, request.key)) and latest.id != job.id:
         raise WrongState(f"the key of execution {job.id} has passed to execution {latest.id}", job.id)
-    records = [daemon.workspaces.records.get(id) for id in job.workspaces]
-    if job.has_run and not all(record and record.phase == "ready" for record in records):
+    if engine.has_lost_workspace(job):
         raise WrongState(f"the workspace of execution {job.id} has been removed; make a new request", job.id)
     engine.backend.check(request, detached=spool is not None)
     trial = msgspec.structs.replace(job, detached=spool is not None, owner=call.peer.owner)
@@ -141,7 +149,7 @@ def _reopen(daemon: Daemon, call: Call, job: Job, parameters: methods.Resume, sp
     engine.records.unindex(job)
     job.request, job.owner, job.caller, job.parent = trial.request, trial.owner, trial.caller, trial.parent
     job.detached, job.spool, job.pending = trial.detached, spool, trial.pending
-    if not all(records):  # it never ran in them, so new ones will do
+    if not daemon.workspaces.records.keys() >= set(job.workspaces):  # it never ran in them, so new ones will do
         job.workspaces, job.scratch, job.worktree = [], None, job.worktree if request.workspace else None
     job.spent, job.retries, job.ticket = job.spent + 1, 0, None
     engine.scheduler.reopen(job, "resumed by its owner", engine.now())
@@ -176,8 +184,11 @@ async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, g
         await engine.synced()
     except (HungUp, LedgerFailed) as error:
         for job in jobs:
-            if job.state in (State.WAITING, State.RESERVED) and not (job.detached and isinstance(error, HungUp)):
-                engine.stop(job, Verdict(Outcome.REFUSED, str(error)) if isinstance(error, LedgerFailed) else ABANDONED)
+            if job.state in (State.WAITING, State.RESERVED) and isinstance(error, HungUp):
+                daemon.callers.abandon(job)
+            elif job.state in (State.WAITING, State.RESERVED):
+                engine.scheduler.stop(job, Verdict(Outcome.REFUSED, str(error)), engine.now())
+        engine.settle()
         raise
     for job in jobs:
         if job.state is State.CANCELLED:
@@ -207,11 +218,13 @@ async def _wait(
 
 async def _join(daemon: Daemon, call: Call, job: Job, request: Request) -> bool:
     """Follow another call's request with the same key. False if that came to nothing, and this one should try."""
-    await _wait(daemon, call, [job], lambda: job.has_run or job.state is not State.WAITING, request.max_wait)
+    most = min((limit for limit in (request.max_wait, request.deadline) if limit is not None), default=None)
+    await _wait(daemon, call, [job], lambda: job.has_run or job.state is not State.WAITING, most)
     if request.attached and request.command:  # it has a command to run, unless the other caller's does run
         await daemon.engine.until(call, lambda: job.has_run or job.state is not State.RESERVED, [job.id])
-    if job.state is State.WAITING and not job.has_run and request.max_wait is not None:
-        raise NotAdmitted(f"execution {job.id} has this key, and is still waiting; see `admit why {job.id}`", job.id)
+    if job.state is State.WAITING and not job.has_run and most is not None:
+        kind = NotAdmitted if most == request.max_wait else DeadlineExceeded
+        raise kind(f"execution {job.id} has this key, and is still waiting; see `admit why {job.id}`", job.id)
     if job.has_run or job.ticket or job.state not in (*FINAL, State.WAITING):
         return True
     if job.outcome is Outcome.STOPPED and job.verdict != ABANDONED:

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from admitd.core import durable
-from admitd.core.endings import ABANDONED
+from admitd.core.endings import INPUT_SPENT
 from admitd.core.errors import Conflict, InvalidRequest, LedgerFailed, StillRunning, WrongState
 from admitd.core.lifecycle import BOUND, FINAL
 from admitd.core.model import Evidence, Holder, Job, Outcome, State, Verdict
@@ -17,6 +17,7 @@ from admitd.protocol.methods import ById, Nothing, One
 
 PATIENCE = 30.0  # beyond the grace, for a process that does not even die of SIGKILL
 TIDY_WAIT = 10.0  # for workspaces, whose removal goes on if it takes longer
+CLEAR_WAIT = 2.0  # the release of a bound job usually comes just before its launcher tells the status
 SPARED = 5.0
 LOOK_AGAIN = 0.05  # one look can miss a background process whose parent forks it and ends
 
@@ -69,10 +70,13 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
     engine, job = daemon.engine, _owned(daemon, call, parameters.id)
     attempt = parameters.attempt
     if job.attempt != attempt:
+        if parameters.input_spent and job.attempt == attempt + 1 and not job.detached:  # retried before this came
+            engine.stop(job, Verdict(Outcome.REFUSED, INPUT_SPENT))
         return await _answer_anyway(daemon, call, job)
     if not job.supervised:
         raise WrongState(f"execution {job.id} was not bound with Start; use Clear", job.id)
     end = Receipt(attempt, parameters.exit_code, parameters.signal, parameters.max_rss, parameters.exec_failed)
+    end.interrupted, job.input_spent = parameters.interrupted, parameters.input_spent
     if job.detached:
         with suppress(OSError):
             daemon.watch.report(job, daemon.spool.receipt(job) or end)
@@ -112,6 +116,8 @@ async def clear(daemon: Daemon, call: Call, parameters: methods.Clear) -> One:
             _check_gone(daemon, job)
         if not job.supervised:
             daemon.watch.report(job, Receipt(job.attempt, parameters.exit_code, parameters.signal))
+        if watched := daemon.watch.watched.get(job.id):
+            watched.cleared = True
         daemon.watch.review(job)
     engine.settle()
     await engine.until(call, lambda: job.state is not State.ALLOCATED, [job.id], engine.config.launch.grace + PATIENCE)
@@ -160,8 +166,12 @@ async def withdraw(daemon: Daemon, call: Call, parameters: methods.Withdraw) -> 
     engine = daemon.engine
     if first := engine.records.by_token(call.peer.uid, parameters.token):
         for job in engine.books.group(first):
-            job.retries = max(job.retries, job.request.retry)
-            engine.stop(job, Verdict(Outcome.STOPPED, "its caller was interrupted") if job.has_run else ABANDONED)
+            if job.has_run or job.detached:
+                job.retries = max(job.retries, job.request.retry)
+                engine.stop(job, Verdict(Outcome.STOPPED, "its caller was interrupted"))
+            else:
+                daemon.callers.abandon(job)
+        engine.settle()
     return Nothing()
 
 
@@ -178,6 +188,10 @@ async def wait(daemon: Daemon, call: Call, parameters: methods.Wait) -> One:
     job = daemon.engine.records.get(parameters.id, call.peer)
     over = (*FINAL, State.ATTENTION_REQUIRED)
     await daemon.engine.until(call, lambda: job.state in over, [job.id], parameters.timeout)
+    if job.outcome is Outcome.UNKNOWN and job.holders and not job.supervised:
+        left = (job.ended or 0) + CLEAR_WAIT - daemon.engine.now()
+        left = left if parameters.timeout is None else min(left, parameters.timeout)
+        await daemon.engine.until(call, lambda: job.reported, [job.id], left)
     return await _answer_anyway(daemon, call, job)
 
 

@@ -4,8 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from admitd.core.effects import Recorded
+from admitd.core.endings import SHUT_DOWN
 from admitd.core.errors import InvalidRequest, LaunchFailed, LedgerFailed, NotPermitted, WrongState
-from admitd.core.model import Job, Outcome, State, Verdict
+from admitd.core.model import Job, State
 from admitd.core.text import to_wire
 from admitd.daemon import views
 from admitd.daemon.connection import Call
@@ -64,7 +65,7 @@ async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> 
             concerned.append(job)
             job.retries = max(job.retries, job.request.retry) if parameters.cancel or not job.detached else job.retries
             if parameters.cancel or (job.state is State.WAITING and job.parent is None):
-                engine.scheduler.stop(job, Verdict(Outcome.STOPPED, "the daemon was shut down"), now)
+                engine.scheduler.stop(job, SHUT_DOWN, now)
     if not daemon.intake.closed:
         daemon.intake.closed = True
         engine.spawn(_exit_when_drained(daemon))

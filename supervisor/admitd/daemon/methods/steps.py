@@ -36,9 +36,9 @@ async def begin_step(daemon: Daemon, call: Call, parameters: methods.BeginStep) 
     await engine.synced()
     job = _own_job(daemon, call)
     if saved := engine.ledger.step(job.id, name):
-        if saved.digest != durable.digest(parameters.command):
-            message = f"step {name!r} of execution {job.id} succeeded with another command; give this one its own name"
-            raise Conflict(message, job.id)
+        if saved.digest != durable.digest(parameters.command, parameters.cwd):
+            message = f"step {name!r} of execution {job.id} succeeded with another command, or in another folder"
+            raise Conflict(f"{message}; give this one its own name", job.id)
         await _note(daemon, job, name, "replayed")
         return StepAnswer(True, saved.output)
     if engine.ledger.step_totals(job.id)[0] >= MAX_STEPS:
@@ -58,7 +58,8 @@ async def end_step(daemon: Daemon, call: Call, parameters: methods.EndStep) -> N
     if parameters.succeeded:
         if output and ledger.step_totals(job.id)[1] + len(output) > MAX_OUTPUT:
             output = None
-        ledger.save_step(job.id, parameters.name, SavedStep(durable.digest(parameters.command), output))
+        digest = durable.digest(parameters.command, parameters.cwd)
+        ledger.save_step(job.id, parameters.name, SavedStep(digest, output))
     await _note(daemon, job, parameters.name, "succeeded" if parameters.succeeded else "failed")
     return Nothing()
 
