@@ -218,3 +218,9 @@ def test_a_shutdown_lets_the_running_lines_finish(daemon):
 def test_an_inherited_descriptor_above_the_limit_does_no_harm(daemon):
     script = f"exec 200</dev/null; ulimit -n 128; exec admit batch -q {jobs(daemon, 'echo ran')}"
     assert daemon.popen(["bash", "-c", script], stdout=subprocess.PIPE).communicate(timeout=TIMEOUT)[0] == b"ran\n"
+
+
+def test_an_endless_stream_ends_at_the_deadline(daemon):
+    source = daemon.popen(["yes", "sleep 600"], stdout=subprocess.PIPE)
+    said = daemon.admit("batch", "-j2", "--deadline", "0.5s", "-", stdin=source.stdout, status=1).stderr
+    assert "no more lines are read" in said

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -208,3 +209,39 @@ def test_a_repeat_gives_up_at_its_own_deadline_and_the_job_goes_on(daemon):
     (daemon.work / "go").touch()
     daemon.admit("wait", id, status=7)
     daemon.admit(*repeat, status=7)
+
+
+def test_a_signal_that_the_caller_ignores_is_no_stop(daemon):
+    caller = daemon.spawn("run", "--key", "k", "--", *GATED, preexec_fn=lambda: signal.signal(1, signal.SIG_IGN))
+    eventually(lambda: runs(daemon))
+    os.killpg(caller.pid, signal.SIGHUP)
+    (daemon.work / "go").touch()
+    assert (caller.wait(TIMEOUT), daemon.show(1)["outcome"]) == (7, "failed")
+
+
+def test_a_submit_that_joined_outlives_ctrl_c_of_a_python_caller(daemon):
+    with daemon.client().reserve(memory="1G"):
+        code = f"import admitd; admitd.Client().run({COUNTED}, key='k', memory='20M')"
+        caller = daemon.popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL)
+        daemon.reaches(2, "WAITING")
+        assert daemon.submit("--key", "k", "--", *COUNTED) == 2
+        caller.send_signal(signal.SIGINT)
+        caller.wait(TIMEOUT)
+    daemon.admit("wait", 2, status=7)
+
+
+def test_a_submit_that_joined_is_left_to_the_next_daemon(daemon):
+    daemon.admit("drain")
+    caller = daemon.spawn("run", "--key", "k", "--", *COUNTED)
+    daemon.reaches(1, "WAITING")
+    assert daemon.submit("--key", "k", "--", *COUNTED) == 1
+    daemon.admit("shutdown")
+    assert "the next one runs execution 1" in caller.communicate(timeout=TIMEOUT)[1] and caller.returncode == 125
+    daemon.start().admit("wait", 1, status=7)
+    assert runs(daemon) == 1
+
+
+def test_a_repeats_deadline_holds_while_the_first_caller_sits_on_its_grant(daemon):
+    daemon.call("Admit", key="k", command=COUNTED, cwd=str(daemon.work))
+    daemon.admit("run", "--key", "k", "--deadline", "0.2s", "--", *COUNTED, status=124)
+    assert (daemon.show(1)["state"], runs(daemon)) == ("RESERVED", 0)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
@@ -64,8 +66,16 @@ def test_a_job_that_has_read_from_a_pipe_is_not_retried_without_that_input(share
         run("true", stdin=pipe)
         assert newest(shared)["attempt"] == 2
         result = run("head -n 1", stdin=pipe, status=137)
-    assert result.stdout == "data\n" and "redirect stdin from a file" in result.stderr
+    assert result.stdout == "data\n" and "give it a file instead" in result.stderr
     assert (newest(shared)["attempt"], newest(shared)["outcome"]) == (1, "memory-limit")
+
+
+def test_nor_is_one_that_has_read_from_a_process_substitution(shared):
+    script = 'cat "$0"; exec "$@"'
+    outer = f"admit run -m 30M --retry 1 sh -c {shlex.quote(script)} <(echo data) {shlex.join(hog(90))}"
+    process = shared.popen(["bash", "-c", outer], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    assert (process.communicate(timeout=TIMEOUT)[0], process.returncode) == (b"data\n", 137)
+    assert newest(shared)["attempt"] == 1
 
 
 def test_json_tells_of_a_job_that_never_started(shared):

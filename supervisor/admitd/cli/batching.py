@@ -154,7 +154,10 @@ class Batch:
         """The deadline is the whole batch's, however late a line gets its turn."""
         if (deadline := self._wanted.get("deadline")) is not None:
             if (left := self._began + deadline - time.monotonic()) <= 0:
-                raise errors.DeadlineExceeded(f"not started by the batch's --deadline of {format_time(deadline)}")
+                message = f"not started by the batch's --deadline of {format_time(deadline)}"
+                if self._lines.total is None:  # a stream may never end
+                    self._exhausted, message = True, f"{message}, so no more lines are read"
+                raise errors.DeadlineExceeded(message)
             item.wanted = item.wanted | {"deadline": left}
 
     def _job(self, item: Item) -> Op[None]:

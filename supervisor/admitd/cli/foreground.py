@@ -57,6 +57,7 @@ class Foreground(Run):
         super().__init__(calls.link(), method, parameters, command)
         self._inherited, self._arguments = inherited, arguments
         self._stop_asked = self._end_asked = False
+        self._ends = {number for number in _ASKS_TO_END if _signal.getsignal(number) != _signal.SIG_IGN}  # see nohup
         self._keepers: list[int] = []
         self._said: list[str] = []  # the notes that this attempt began with
         if not arguments.get("quiet"):
@@ -100,8 +101,9 @@ class Foreground(Run):
             self._said = execution["notes"]
             for note in self._said:
                 terminal.say(note)
-        if 0 in self._inherited:
-            self.offer(0)
+        for fd in self._inherited if self._may_retry else ():
+            if fd == 0 or any(word.endswith(b"/fd/%d" % fd) for word in command.argv):  # as for `<(...)`
+                self.offer(fd, is_stdin=fd == 0)
         control, theirs = attached.control_pair()
         mask = process.block_signals()
         try:
@@ -164,7 +166,7 @@ class Foreground(Run):
         except BlockingIOError:
             return b""
         for number in numbers:
-            self._end_asked |= number in _ASKS_TO_END
+            self._end_asked |= number in self._ends
             self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
         return numbers
 

@@ -19,14 +19,15 @@ class Input:
         self._reads: int | None = None
         self._unwatched = False
 
-    def offer(self, fd: int) -> None:
-        """Call before each attempt."""
+    def offer(self, fd: int, is_stdin: bool) -> None:
+        """Call before each attempt. Any other is opened by its name in /dev/fd, which starts a file afresh."""
         if stat.S_IFMT(mode := os.fstat(fd).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK):
             self._watch(fd)
-        elif stat.S_ISREG(mode) or stat.S_ISBLK(mode):
+        elif is_stdin and (stat.S_ISREG(mode) or stat.S_ISBLK(mode)):
             if self._position is None:
                 self._position = os.lseek(fd, 0, os.SEEK_CUR)
-            os.lseek(fd, self._position, os.SEEK_SET)
+            else:
+                os.lseek(fd, self._position, os.SEEK_SET)
 
     @property
     def is_spent(self) -> bool:
@@ -42,4 +43,4 @@ class Input:
         if self._reads is None and (reads := c_function("inotify_init1")(os.O_CLOEXEC)) >= 0:
             self._reads = reads
         add = c_function("inotify_add_watch")
-        self._unwatched = self._reads is None or add(self._reads, b"/proc/self/fd/%d" % fd, _IN_ACCESS) < 0
+        self._unwatched |= self._reads is None or add(self._reads, b"/proc/self/fd/%d" % fd, _IN_ACCESS) < 0

@@ -88,13 +88,13 @@ class Run:
         """What must go on for as long as the job's processes do."""
         return []
 
-    def offer(self, stdin: int) -> None:
-        """Call with each attempt's input."""
+    def offer(self, fd: int, *, is_stdin: bool = True) -> None:
+        """Call with each input of each attempt."""
         if self._may_retry:
             from admitd.client.input import Input
 
             self._input = self._input or Input()
-            self._input.offer(stdin)
+            self._input.offer(fd, is_stdin)
 
     def run(self) -> Op[Ending]:
         try:
@@ -119,7 +119,7 @@ class Run:
         reply = yield from link.call(self._method, self._parameters, self.on_update)
         execution = reply["execution"]
         if reply["joined"]:
-            return Ending((yield from self._follow(execution["id"])), None, joined=True)
+            return Ending((yield from self._follow(execution)), None, joined=True)
         own = {"id": execution["id"], "attempt": execution["attempt"]}
         try:
             child = yield from self.spawn(self.command.placed(execution), execution)
@@ -147,16 +147,22 @@ class Run:
             return Ending(execution, end, unreported=error.message)
         finally:
             child.close()
-        return Ending(execution, end) if execution["attempt"] == own["attempt"] else None
+        is_last = execution["attempt"] == own["attempt"] or (
+            execution["ended"] and self._input and self._input.is_spent
+        )
+        return Ending(execution, end) if is_last else None
 
-    def _follow(self, id: int) -> Op[Json]:
+    def _follow(self, execution: Json) -> Op[Json]:
         """Another request's execution. This one's deadline ends the wait, not that job."""
-        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
-        execution: Json = (yield from self.link.call("Wait", {"id": id, "timeout": left}))["execution"]
-        if left is not None and execution["ended"] is None and execution["state"] != "ATTENTION_REQUIRED":
+        wait = self.link.call("Wait", {"id": (id := execution["id"])})
+        if self._deadline is not None and execution["ended"] is None:
+            wait = within(self._deadline - time.monotonic(), wait)
+        try:
+            ended: Json = (yield from wait)["execution"]
+        except TimeoutError:
             message = f"execution {id} has this key, and has not ended by the deadline; see `admit show {id}`"
-            raise DeadlineExceeded(message, id)
-        return execution
+            raise DeadlineExceeded(message, id) from None
+        return ended
 
     def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
         report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})

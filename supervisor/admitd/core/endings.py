@@ -6,7 +6,7 @@ from admitd.core.quantities import format_size, format_time
 
 ABANDONED = Verdict(Outcome.STOPPED, "its caller went away")
 SHUT_DOWN = Verdict(Outcome.STOPPED, "the daemon was shut down")
-INPUT_SPENT = "it was not retried, because input from a pipe cannot be given again; redirect stdin from a file"
+INPUT_SPENT = "it was not retried, because input from a pipe cannot be given again; give it a file instead"
 _LAPSED = "the reservation lapsed"
 
 
@@ -36,9 +36,9 @@ def refusal(job: Job) -> AdmitError:
     if job.verdict.reason.startswith(_LAPSED):
         return Lapsed(job.verdict.reason, job.id)
     kind = {Outcome.DEADLINE_EXCEEDED: DeadlineExceeded, Outcome.BLOCKED: Blocked}.get(job.verdict.outcome, Cancelled)
-    if job.verdict == SHUT_DOWN:
+    if job.verdict == SHUT_DOWN and not job.has_run:
         kind = ShuttingDown
-    return kind(f"execution {job.id} did not start: {job.verdict.reason}", job.id)
+    return kind(f"execution {job.id} did not start{' again' * job.has_run}: {job.verdict.reason}", job.id)
 
 
 def summary(job: Job) -> str:

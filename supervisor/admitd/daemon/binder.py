@@ -58,7 +58,7 @@ class Binder:
             scheduler.requeue(job, endings.reasons(blockers), self._engine.now())
             self._engine.settle()
             raise Requeued(f"execution {job.id} is waiting again: {endings.reasons(blockers)}", job.id)
-        child, had_run = self._check_process(job, peer, pid), job.has_run
+        child, had_run, grant = self._check_process(job, peer, pid), job.has_run, job.granted
         if keeper and child.ppid != keeper:
             raise BadHolder(f"pid {keeper} is not the parent of pid {pid}", job.id)
         in_tree = keeper and (job.detached or self._engine.backend.name == "process")
@@ -73,7 +73,7 @@ class Binder:
                 self._engine.stop(job, Verdict(Outcome.REFUSED, error.message), at_once=True)
             raise
         except AdmitError as error:
-            if job.state is State.RESERVED:
+            if job.state is State.RESERVED and job.granted == grant:
                 self._launcher.fail(job, error)
             raise
 

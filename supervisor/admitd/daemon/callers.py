@@ -48,7 +48,9 @@ class Callers:
         self.detach(job)
         if job.spool and job.state in (State.WAITING, State.RESERVED):
             if not job.detached:
+                self._engine.records.unindex(job)  # the caller's token must not withdraw it
                 scheduler.detach(job, now)
+                self._engine.records.index(job)
         elif not job.reported and not job.detached:
             scheduler.stop(job, ABANDONED, now, at_once=True)
 

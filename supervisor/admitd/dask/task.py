@@ -83,6 +83,8 @@ class _Attempt:
             command = command_for(self._order)
             return await self._run(command, parameters_for(self._order, command) | left)
         except (errors.NeverFits, errors.CannotEnforce, errors.ShuttingDown, Unreachable) as error:
+            if self._claimed and isinstance(error, errors.ShuttingDown):  # which would end a whole batch
+                raise errors.Cancelled(error.message, error.id) from None
             if self._claimed:
                 raise
             await self._refuse(error)

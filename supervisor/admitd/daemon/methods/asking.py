@@ -6,7 +6,15 @@ import msgspec
 
 from admitd.core import durable, endings
 from admitd.core.endings import ABANDONED
-from admitd.core.errors import DeadlineExceeded, InvalidRequest, LedgerFailed, NeverFits, NotAdmitted, WrongState
+from admitd.core.errors import (
+    DeadlineExceeded,
+    InvalidRequest,
+    LedgerFailed,
+    NeverFits,
+    NotAdmitted,
+    ShuttingDown,
+    WrongState,
+)
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Blocker, Job, Outcome, State, Verdict
 from admitd.core.request import Request
@@ -31,9 +39,13 @@ async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitt
         if not joined:
             await _granted(daemon, call, [job], wait=parameters.wait)
             return _reply(daemon, call, job)
+        began = daemon.engine.now()
         if not parameters.wait or await _join(daemon, call, job, request):
             await daemon.engine.synced()
             return _reply(daemon, call, job, joined=True)
+        for name in ("max_wait", "deadline"):
+            if limit := getattr(request, name):
+                setattr(request, name, max(began + limit - daemon.engine.now(), 0))
 
 
 async def admit_group(daemon: Daemon, call: Call, parameters: methods.AdmitGroup) -> Many:
@@ -163,9 +175,11 @@ def _reply(daemon: Daemon, call: Call, job: Job, *, joined: bool = False) -> Adm
 
 async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, grouped: bool = False) -> None:
     """Return when the caller's own request is granted, or only recorded if it does not wait. Raise if it has ended."""
-    engine = daemon.engine
+    engine, was_detached = daemon.engine, jobs[0].detached
 
     def decided() -> bool:
+        if jobs[0].detached != was_detached:
+            return True
         return not any(job.state is State.WAITING or (job.preparing and job.state is State.RESERVED) for job in jobs)
 
     def answered() -> bool:
@@ -193,6 +207,8 @@ async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, g
     for job in jobs:
         if job.state is State.CANCELLED:
             raise endings.refusal(job)
+        if job.detached != was_detached:
+            raise ShuttingDown(f"the daemon was shut down; the next one runs execution {job.id}, as submitted", job.id)
 
 
 async def _wait(
@@ -218,11 +234,13 @@ async def _wait(
 
 async def _join(daemon: Daemon, call: Call, job: Job, request: Request) -> bool:
     """Follow another call's request with the same key. False if that came to nothing, and this one should try."""
+    engine, began = daemon.engine, daemon.engine.now()
     most = min((limit for limit in (request.max_wait, request.deadline) if limit is not None), default=None)
     await _wait(daemon, call, [job], lambda: job.has_run or job.state is not State.WAITING, most)
     if request.attached and request.command:  # it has a command to run, unless the other caller's does run
-        await daemon.engine.until(call, lambda: job.has_run or job.state is not State.RESERVED, [job.id])
-    if job.state is State.WAITING and not job.has_run and most is not None:
+        left = None if request.deadline is None else began + request.deadline - engine.now()
+        await engine.until(call, lambda: job.has_run or job.state is not State.RESERVED, [job.id], left)
+    if job.state is State.WAITING and not job.has_run and most is not None and engine.now() >= began + most:
         kind = NotAdmitted if most == request.max_wait else DeadlineExceeded
         raise kind(f"execution {job.id} has this key, and is still waiting; see `admit why {job.id}`", job.id)
     if job.has_run or job.ticket or job.state not in (*FINAL, State.WAITING):

@@ -71,7 +71,7 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
     attempt = parameters.attempt
     if job.attempt != attempt:
         if parameters.input_spent and job.attempt == attempt + 1 and not job.detached:  # retried before this came
-            engine.stop(job, Verdict(Outcome.REFUSED, INPUT_SPENT))
+            engine.stop(job, Verdict(Outcome.MEMORY_LIMIT, f"stopped for memory, and {INPUT_SPENT}"))
         return await _answer_anyway(daemon, call, job)
     if not job.supervised:
         raise WrongState(f"execution {job.id} was not bound with Start; use Clear", job.id)

@@ -60,6 +60,8 @@ async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> 
     engine.ledger.save_setting("draining", "")
     concerned: list[Job] = []
     for job in list(engine.books.jobs.values()):
+        if job.state is State.WAITING and job.spool and job.parent is None and not parameters.cancel:
+            daemon.callers.abandon(job)  # it was submitted too, so it is detached now
         stays = job.processless or (job.state is State.WAITING and job.detached and not parameters.cancel)
         if not stays:
             concerned.append(job)
