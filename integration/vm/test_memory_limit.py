@@ -35,7 +35,11 @@ def test_a_foreground_job_is_killed_and_its_caller_sibling_and_daemon_live(servi
 
 
 def test_a_detached_job_is_killed_and_its_keeper_reports(service):
-    id = service.submit("-m", "100M", "--", *hog(300))
+    gate = Gate(service.host)
+    id = service.submit("-m", "100M", "--", *gate.then(*hog(300)))
+    service.reaches(id, "ALLOCATED")
+    service.sh("systemctl daemon-reload")  # which must leave its limit in force
+    gate.open()
     assert LIMIT in service.admit("wait", id, status=137).stderr
     assert check_accounts(service, id)["signal"] == signal.SIGKILL
 

@@ -15,10 +15,11 @@ from admitd.daemon.diskwatch import DiskWatch
 from admitd.daemon.engine import Engine
 from admitd.daemon.spool import Spool
 from admitd.daemon.workspaces import Workspaces
-from admitd.launch.backend import HostFailure
+from admitd.launch.backend import HostFailure, ManagerBusy
 
 _AT_ONCE = 4  # keepers that are starting, for each core and user: a user can stop their own
 _DISK_RETRY = 1.0
+_MANAGER_RETRY = 2.0
 
 
 class Launcher:
@@ -87,13 +88,27 @@ class Launcher:
                 log = await self._make_log(job, still_due)
                 if job.elastic:
                     await self._engine.backend.set_backstop(self._engine.books.memory.backstop)
-                if log and still_due():
+                while log and still_due():
                     grant = self._prepared(job)
-                    if await self._start_keeper(job, *log) and still_due():
-                        raise LaunchFailed("its keeper ended before it could start the command; see `admit doctor`")
+                    try:
+                        if await self._start_keeper(job, *log) and still_due():
+                            raise LaunchFailed("its keeper ended before it could start the command; see `admit doctor`")
+                        return
+                    except ManagerBusy as error:
+                        await self._sit_out(job, error)
         except AdmitError as error:
             if still_due():
                 self.fail(job, error)
+
+    async def _sit_out(self, job: Job, error: ManagerBusy) -> None:
+        """An acknowledged job is not given up because the host is going down, or its manager is slow."""
+        job.notes.append(note := f"it is tried again shortly, because {error.message}")
+        job.preparing = job.state is State.RESERVED  # so that it does not lapse
+        try:
+            await asyncio.sleep(_MANAGER_RETRY)
+        finally:
+            if note in job.notes:
+                job.notes.remove(note)
 
     def _prepared(self, job: Job) -> float | None:
         self._engine.scheduler.prepared(job, self._engine.now())

@@ -28,7 +28,7 @@ def _as_unit(address: str, environment: dict[str, str]) -> bool:
     settings: properties.Properties = [
         ("Description", "admitd, started on first use"),
         ("Type", "exec"),
-        properties.execute(_COMMAND),
+        *properties.execute(_COMMAND),
         ("Environment", [f"{name}={value}" for name, value in environment.items()]),
         ("Restart", "on-abnormal"),
         ("KillMode", "process"),  # on the process backend, detached jobs are in this unit

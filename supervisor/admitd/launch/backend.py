@@ -28,6 +28,10 @@ class HostFailure(LaunchFailed):
     """It failed for a reason that is none of the caller's making."""
 
 
+class ManagerBusy(HostFailure):
+    """The service manager starts nothing for now."""
+
+
 class Backend:
     """The process backend: a subreaper keeps each tree together, and memory is enforced by sampling."""
 

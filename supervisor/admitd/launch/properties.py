@@ -16,6 +16,7 @@ INFINITY = 2**64 - 1
 SIGNATURES = {
     "CollectMode": "s",
     "CPUQuotaPerSecUSec": "t",
+    "ExecStart": "a(sasb)",
     "ExecStartEx": "a(sasas)",
     "IOReadBandwidthMax": "a(st)",
     "IOWeight": "t",
@@ -32,9 +33,17 @@ SIGNATURES = {
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
-def execute(argv: list[str], *flags: str) -> tuple[str, Any]:
-    """Plain ExecStart would expand `$`."""
-    return "ExecStartEx", [(argv[0], argv, ["no-env-expand", *flags])]
+def execute(argv: list[str], *flags: str) -> Properties:
+    """Plain ExecStart would expand `$`, and takes no flags, so it is replaced at once.
+
+    It is there for systemd 252, which cannot read ExecStartEx back from the unit's file. A service with no command is
+    invalid after a daemon-reload, and its processes lose their limits.
+    """
+    return [
+        ("ExecStart", [(argv[0], argv, False)]),
+        ("ExecStartEx", []),
+        ("ExecStartEx", [(argv[0], argv, ["no-env-expand", *flags])]),
+    ]
 
 
 def execute_as(owner: Owner, argv: list[str]) -> Properties:
@@ -46,7 +55,7 @@ def execute_as(owner: Owner, argv: list[str]) -> Properties:
     if not (setpriv := shutil.which("setpriv", path="/usr/bin:/bin:" + os.environ.get("PATH", ""))):
         raise FileNotFoundError("setpriv is missing; install util-linux")
     groups = f"--groups={','.join(map(str, owner.groups))}" if owner.groups else "--clear-groups"
-    found = [execute([setpriv, f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--", *argv], "no-setuid")]
+    found = execute([setpriv, f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--", *argv], "no-setuid")
     with suppress(KeyError):
         pwd.getpwuid(owner.uid)
         found.append(("User", str(owner.uid)))

@@ -14,7 +14,7 @@ from admitd.core.quantities import MIB
 from admitd.core.request import Request
 from admitd.host import cgroups, disks, processes
 from admitd.launch import detect, properties
-from admitd.launch.backend import Backend, HostFailure, KeeperFiles, Placement
+from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy, Placement
 from admitd.launch.manager import Manager, ManagerError
 from admitd.launch.properties import Properties
 
@@ -22,6 +22,8 @@ SLICE = "admit.slice"
 ELASTIC_SLICE = "admit-elastic.slice"
 SMALLEST_SERVICE = 16 * MIB
 _EXPORTS = "/run/systemd/units"  # what the system manager tells journald about each unit
+# The manager is out of reach, or is stopping the slice or the host. An error without a name is a lost connection.
+_PASSING = ("", "Disconnected", "NoReply", "ServiceUnknown", "ShuttingDown", "Timeout", "TransactionIsDestructive")
 _SWEEP_EVERY = 10.0
 _MOVES_STAY_QUICK = 0.008  # a grace period is two ticks or more
 
@@ -113,7 +115,7 @@ class SystemdBackend(Backend):
             self._sweep_log_fields()
         command = keeper.command("detached", orders)
         try:
-            settings += properties.execute_as(job.owner, command) if self._pid == 1 else [properties.execute(command)]
+            settings += properties.execute_as(job.owner, command) if self._pid == 1 else properties.execute(command)
         except OSError as error:
             raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
         try:
@@ -212,7 +214,7 @@ class SystemdBackend(Backend):
 
     async def _start(self, unit: str, settings: Properties) -> None:
         if (result := await self._manager.call("start_transient", unit, settings)) != "done":
-            raise ManagerError(f"its start job ended as {result!r}", "JobFailed")
+            raise ManagerError(f"its start job ended as {result!r}", "" if result == "canceled" else "JobFailed")
         self._moved = time.monotonic()
 
     def _placement(self, job: Job, pid: int) -> Placement | None:
@@ -236,4 +238,5 @@ class SystemdBackend(Backend):
         unit = self.unit_name(job)
         message = f"systemd could not start {unit}: {error}. See `journalctl -u {unit}` and `admit doctor`"
         callers_doing = error.name in ("JobFailed", "InvalidArgs", "UnitExists")
-        return (LaunchFailed if callers_doing else HostFailure)(message, job.id)
+        kind = LaunchFailed if callers_doing else ManagerBusy if error.name in _PASSING else HostFailure
+        return kind(message, job.id)
