@@ -8,6 +8,7 @@ import marshal
 import os
 
 from admitd.core.errors import LaunchFailed
+from admitd.host.files import try_read
 from admitd.keeper import process
 from admitd.keeper.family import Exit, Family
 from admitd.keeper.process import TERMINAL_STOPS
@@ -67,7 +68,8 @@ def keep(control: _socket.socket, family: Family) -> None:
 
 def _pass_on(pid: int, number: int) -> None:
     """A signal that is pending here too was sent to the whole process group, so the command already has it."""
-    to_group = _signal.sigtimedwait({number}, 0) is not None
+    pending = _signal.sigtimedwait({number}, 0)
+    to_group = pending is not None and not _is_for_our_unit_alone(pending.si_pid, pid)
     opposite = {_signal.SIGCONT} if number in TERMINAL_STOPS else TERMINAL_STOPS if number == _signal.SIGCONT else set()
     if opposite & _signal.sigpending():
         return  # a stop and a continue wipe each other out, so the pending one is the later word
@@ -76,6 +78,12 @@ def _pass_on(pid: int, number: int) -> None:
             os.kill(pid, number)
         except PermissionError:
             pass
+
+
+def _is_for_our_unit_alone(sender: int, pid: int) -> bool:
+    """systemd stops a unit by signalling each process of its cgroup, which the command has left for its own."""
+    is_manager = try_read(f"/proc/{sender}/comm") == b"systemd\n"
+    return is_manager and try_read(f"/proc/{pid}/cgroup") != try_read("/proc/self/cgroup")
 
 
 def _tell(control: _socket.socket, *numbers: int) -> None:
