@@ -233,8 +233,7 @@ class Watch:
                 watched.tree.send(signal.SIGKILL)
             elif watched.kill_at is None:
                 self._terminate(watched)
-            if effect.job.pauses:
-                watched.tree.resume()
+            (watched.tree.resume if effect.job.pauses else watched.tree.thaw)()
             watched.pause = 0.002
             self.review(effect.job)
 

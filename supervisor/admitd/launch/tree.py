@@ -125,6 +125,10 @@ class Tree:
         if not self._freeze("0") or self.job.members or self._holds_daemon():
             self.send(signal.SIGCONT)
 
+    def thaw(self) -> None:
+        """Somebody else may have frozen its unit."""
+        self._freeze("0")
+
     def bias_oom_killer(self, towards: bool) -> None:
         """If the kernel must choose among the elastic jobs, it should take one that is past its reservation."""
         if towards != self._biased:
@@ -134,6 +138,8 @@ class Tree:
                     write(path, str(min(int(score) + _OOM_BIAS, 1000) if towards else max(int(score) - _OOM_BIAS, 0)))
 
     def _is_ours(self, pid: int) -> bool:
+        if self._cgroup and self._cgroup not in cgroups.lineage(cgroups.path_of(pid) or self._cgroup):
+            return False
         return pid != os.getpid() and self._holders.get(pid, self.job.id) == self.job.id
 
     def _holds_daemon(self) -> bool:
