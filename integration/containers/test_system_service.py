@@ -3,7 +3,7 @@
 import re
 
 from admitd.daemon.journal import MESSAGE_IDS
-from integration.service import MIB, Gate
+from integration.service import CONFIG, MIB, Gate
 
 
 def unit_property(service, name, unit="admitd.service"):
@@ -132,3 +132,69 @@ def test_arguments_reach_both_kinds_of_unit_unchanged(ada):
     command, expected = ["printf", "[%s]", *words], "".join(f"[{word}]" for word in words)
     assert ada.admit("run", "--", *command).stdout == expected
     assert ada.admit("logs", "--follow", ada.submit("--", *command)).stdout == expected
+
+
+def test_a_reload_of_the_manager_leaves_every_unit_valid(service, ada):
+    gate = Gate(service.host)
+    detached = ada.submit("-m", "64M", "--", *gate.then("id", "-un"))
+    foreground = ada.start("run", "-m", "64M", "--name", "reloaded", "--", *gate.then())
+    units = ada.reaches(detached, "ALLOCATED")["unit"], ada.running("reloaded")["unit"]
+    service.sh("systemctl daemon-reload")
+    for unit in units:
+        assert (unit_property(service, "LoadState", unit), unit_property(service, "MemoryMax", unit)) == (
+            "loaded",
+            str(64 * MIB),
+        )
+    gate.open()
+    foreground.wait(check=True)
+    ada.admit("wait", detached)
+    assert ada.admit("logs", detached).stdout == "ada\n"
+    service.wait_for_no_units()
+
+
+def test_queued_jobs_outlast_a_manager_that_is_stopping_the_slice(service):
+    gate = Gate(service.host)
+    large = service.submit("-m", "60%", "--", "sleep", "600")
+    slow = service.submit("-m", "64M", "--", "sh", "-c", f"trap '{gate.script}' TERM; echo up; sleep 600 & wait")
+    queued = service.submit("-m", "60%", "--", "echo", "ran")
+    service.reaches(large, "ALLOCATED")
+    service.eventually(lambda: service.admit("logs", slow).stdout)
+    service.sh("systemctl stop --no-block admit.slice")
+    service.eventually(lambda: "tried again" in str(service.show(queued)["notes"]))
+    gate.open()
+    assert (service.admit("wait", queued).stderr, service.admit("logs", queued).stdout) == ("", "ran\n")
+
+
+def test_stopping_the_callers_service_signals_its_job(service):
+    job = "trap 'echo >>/run/trapped; exit 0' TERM; echo up >/run/up; sleep 600 & wait"
+    for _ in range(5):  # whether the keeper or the client hears of it first is a race
+        service.sh(["systemd-run", "--unit=caller", "--collect", "admit", "run", "--", "sh", "-c", job])
+        service.host.wait_until("rm /run/up")
+        service.sh("systemctl stop caller")
+    assert service.sh("wc -l </run/trapped") == "5"
+
+
+def test_a_frozen_job_can_be_stopped(service):
+    id = service.submit("--", "sh", "-c", "echo up; exec sleep 600")
+    service.eventually(lambda: service.admit("logs", id).stdout)
+    service.sh(["systemctl", "freeze", service.show(id)["unit"]])
+    service.admit("stop", id)
+    service.wait_for_no_units()
+
+
+def test_callers_hear_why_the_daemon_is_not_there(service, ada):
+    good = service.sh(["cat", CONFIG])
+    gate = Gate(service.host)
+    running = ada.start("run", "--name", "through", "--", *gate.then("sh", "-c", "exit 3"))
+    ada.running("through")
+    try:
+        service.host.write(CONFIG, "[memory]\npool = 4\n")
+        service.sh("systemctl stop admitd.service")
+        assert "did you mean 4G" in ada.admit("run", "--", "true", status=125).stderr
+        service.sh("systemctl stop admitd.socket admitd.service")
+        assert "has been stopped" in ada.admit("run", "--", "true", status=125).stderr
+    finally:
+        service.host.write(CONFIG, good + "\n")
+        service.sh("systemctl reset-failed; systemctl restart admitd.socket")
+    gate.open()
+    assert running.wait().returncode == 3

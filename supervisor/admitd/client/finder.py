@@ -61,9 +61,15 @@ class Finder:
                 message = f"no daemon answers at {self._fixed} ({found.strerror}); {advice}"
                 raise Unreachable(message, passing=found.errno in _NOBODY_THERE)
             return found
-        if not self._private and not isinstance(found := (yield from try_connect(addresses.SYSTEM_SOCKET)), OSError):
-            self._fixed = addresses.SYSTEM_SOCKET
-            return found
+        if not self._private:
+            if not isinstance(found := (yield from try_connect(addresses.SYSTEM_SOCKET)), OSError):
+                self._fixed = addresses.SYSTEM_SOCKET
+                return found
+            if found.errno == errno.ECONNREFUSED:  # a private daemon would not see the promises that still stand
+                raise Unreachable(
+                    "the system daemon has been stopped; as root, run `systemctl start admitd.socket`, or remove "
+                    f"{addresses.SYSTEM_SOCKET} if it is gone for good"
+                )
         self._private = True
         if private := (yield from self._connect_private()):
             return private

@@ -88,6 +88,10 @@ class LaunchFailed(AdmitError):
     """The unit, keeper or workspace could not be set up."""
 
 
+class CannotStart(AdmitError):
+    """The socket's unit started the daemon, and it could not run."""
+
+
 class LedgerFailed(AdmitError):
     """The ledger cannot be read or written."""
 

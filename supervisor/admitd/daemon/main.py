@@ -67,9 +67,15 @@ def _run(site: Site, options: argparse.Namespace) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if activated := premises.activated():
         site = site._replace(sockets=[activated[0].getsockname()])
-    premises.lock(site.state, site.sockets[0], system=site.system)
     idle = options.exit_when_idle or bool(activated)
-    asyncio.run(serve(site, configuration.load(site.config), activated, exit_when_idle=idle))
+    try:
+        premises.lock(site.state, site.sockets[0], system=site.system)
+        asyncio.run(serve(site, configuration.load(site.config), activated, exit_when_idle=idle))
+    except (AdmitError, OSError) as error:
+        is_private = isinstance(error, premises.AlreadyRunning) and not site.system
+        rival = "another one serves you outside its unit; `admit setup` has the unit take over"
+        premises.turn_away(activated, rival if is_private else str(error))
+        raise
 
 
 def main() -> int:

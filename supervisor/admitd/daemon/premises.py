@@ -6,8 +6,10 @@ import socket
 import stat
 from contextlib import suppress
 
-from admitd.core.errors import AdmitError
+from admitd.core.errors import AdmitError, CannotStart
+from admitd.daemon.connection import error_reply
 from admitd.protocol.addresses import LOCK, unix_socket
+from admitd.protocol.encoding import encode
 
 GROUP = "admit"
 _BACKLOG = 4096
@@ -44,6 +46,17 @@ def activated() -> list[socket.socket]:
     except ImportError:
         raise AdmitError("socket activation needs pystemd: pip install 'admitd[systemd]'") from None
     return [socket.socket(fileno=LISTEN_FDS_START + index) for index in range(listen_fds(True))]
+
+
+def turn_away(listeners: list[socket.socket], message: str) -> None:
+    """Tell the callers that wait why the daemon cannot start. Left queued, they would have it started for ever."""
+    reply = encode(error_reply(CannotStart(f"the daemon could not start: {message}"))) + b"\0"
+    for listener in listeners:
+        listener.setblocking(False)
+        with suppress(BlockingIOError):
+            for _ in range(_BACKLOG):
+                with listener.accept()[0] as connection, suppress(OSError):
+                    connection.send(reply, socket.MSG_DONTWAIT)
 
 
 def listen(path: str, *, system: bool) -> socket.socket:

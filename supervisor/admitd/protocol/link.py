@@ -51,6 +51,7 @@ class Link:
         self.patience = patience
         self._socket: _socket.socket | None = None
         self._framer = Framer(_MAX_REPLY)
+        self._served = expected
         self._lost_at: float | None = None
         self._connected_at: float | None = 0 if expected else None
 
@@ -107,8 +108,13 @@ class Link:
             if not data:
                 raise Dropped
             self._framer.feed(data)
-        self._lost_at = None
         reply = fastjson.loads(frame)
+        if reply.get("error") == f"{INTERFACE}.CannotStart":
+            if self._served:  # a caller that has a place or a job gives the operator time to mend it
+                raise Dropped
+            self.close()
+            raise Unreachable(reply["parameters"]["message"])
+        self._lost_at, self._served = None, True
         if "error" in reply:
             error = _error(reply["error"], reply.get("parameters") or {})
             if isinstance(error, LimitReached):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from admitd.core.effects import Recorded
 from admitd.core.endings import SHUT_DOWN
-from admitd.core.errors import InvalidRequest, LaunchFailed, LedgerFailed, NotPermitted, WrongState
+from admitd.core.errors import InvalidRequest, LaunchFailed, LedgerFailed, NotPermitted, ShuttingDown, WrongState
 from admitd.core.model import Job, State
 from admitd.core.text import to_wire
 from admitd.daemon import views
@@ -36,7 +36,7 @@ async def drain(daemon: Daemon, call: Call, parameters: methods.Drain) -> Nothin
     call.peer.require_operator("drain the daemon")
     engine = daemon.engine
     if daemon.intake.closed:
-        raise WrongState("the daemon is shutting down")
+        raise ShuttingDown("the daemon exits once running work has ended; the next call after that starts a new one")
     if not parameters.undo:
         _check_outside(daemon, call)
     engine.books.draining = not parameters.undo
