@@ -61,7 +61,7 @@ class Item:
         self.line, self._on_start = line, on_start
         self.wanted = wanted | {"key": f"{wanted['key']}:{line.number}"} if "key" in wanted else wanted
         self.output: dict[int, IO[bytes]] = {}
-        self.started = False
+        self.created, self.started = time.monotonic(), False
 
     def start(self) -> None:
         if not self.started:

@@ -65,14 +65,14 @@ class Foreground(Run):
 
     def main(self) -> int:
         try:
-            quiet, result = bool(self._arguments.get("quiet")), drive(self.run())
+            result = drive(self.run())
         except (Blocked, Cancelled, DeadlineExceeded, NotAdmitted) as error:
             if error.id is None or not self._arguments.get("json"):
                 raise
             terminal.say(error.message)
             self._tell(drive(self.link.call("Show", {"id": error.id}))["execution"])
             return error.exit_status
-        execution, end = result.execution, result.exit
+        execution, end, quiet = result.execution, result.exit, bool(self._arguments.get("quiet"))
         command = self.command.placed(execution)
         if end and (complaint := end.complaint(command.argv[0], command.folder, command.environment)):
             terminal.say(complaint)
@@ -205,11 +205,7 @@ class Foreground(Run):
 
 def _is_stopped(pid: int) -> bool:
     """The news of a stop can arrive after the command has been continued."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            return stat.read(2048).rpartition(b") ")[2][:1] in (b"T", b"t")
-    except OSError:
-        return False
+    return (try_read(f"/proc/{pid}/stat") or b"").rpartition(b") ")[2][:1] in (b"T", b"t")
 
 
 def _wake(id: int) -> Op[None]:

@@ -28,7 +28,6 @@ class Spread(Runner):
     def __init__(self, address: str, tally: Tally) -> None:
         self._address, self._tally, self._folder = address, tally, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
-        self._sent: dict[Item, float] = {}
         self._given_up: dict[Item, AdmitError] = {}
         self._stopping = False
         logging.disable(logging.ERROR)  # Dask logs tracebacks for what is reported here
@@ -53,7 +52,7 @@ class Spread(Runner):
     def run(self, item: Item) -> Op[Verdict]:
         self._check_connected()
         future = self._hosts.send(Order([SHELL, b"-c", item.line.command], self._folder, {}, item.wanted))
-        self._flying[future], self._sent[item] = item, time.monotonic()
+        self._flying[future] = item
         try:
             yield from completion(future)
         except GeneratorExit:
@@ -65,7 +64,7 @@ class Spread(Runner):
                 if future.status == "finished" and self._collect(future, item).outcome == "stopped":
                     item.start()
             raise
-        del self._flying[future], self._sent[item]
+        del self._flying[future]
         if (error := self._given_up.pop(item, None)) and future.cancelled():
             raise error
         return self._collect(future, item)
@@ -118,7 +117,7 @@ class Spread(Runner):
     def _give_up(self, waiting: "dict[Future[Result], Item]") -> None:
         """With no worker, there is no daemon to keep the time."""
         for item in waiting.values():
-            waited = time.monotonic() - self._sent.get(item, math.inf)
+            waited = time.monotonic() - item.created
             if waited >= float(item.wanted.get("max_wait", math.inf)):
                 self._given_up[item] = NotAdmitted("no worker had joined within its --max-wait")
             elif waited >= float(item.wanted.get("deadline", math.inf)):

@@ -46,12 +46,13 @@ class Callers:
         """Its caller has gone. Call the engine's `settle` next."""
         scheduler, now = self._engine.scheduler, self._engine.now()
         self.detach(job)
+        if job.detached:
+            return
         if job.spool and job.state in (State.WAITING, State.RESERVED):
-            if not job.detached:
-                self._engine.records.unindex(job)  # the caller's token must not withdraw it
-                scheduler.detach(job, now)
-                self._engine.records.index(job)
-        elif not job.reported and not job.detached:
+            self._engine.records.unindex(job)  # the caller's token must not withdraw it
+            scheduler.detach(job, now)
+            self._engine.records.index(job)
+        elif not job.reported:
             scheduler.stop(job, ABANDONED, now, at_once=True)
 
     def _forget_idle(self) -> None:

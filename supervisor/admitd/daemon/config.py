@@ -12,9 +12,11 @@ from msgspec import Meta, Struct, field
 from admitd.core.errors import AdmitError
 from admitd.core.quantities import GIB, KIB, MIB, format_size, parse_percent, parse_size, parse_time
 from admitd.core.request import USES_KINDS
+from admitd.core.scopes import HOST, INSTALLATION, INVOCATION
 
 MAX_FILE = MIB
 DAY = 86400
+_SCOPE_PREFIXES = (*(f"{kind}:" for kind in USES_KINDS), INSTALLATION, INVOCATION)
 _VALUE_HINT = 'Sizes and times need straight quotes, as in pool = "4G", and true and false are lower case'
 
 
@@ -143,7 +145,7 @@ def load(path: str) -> Config:
         if (root := config.workspaces.root) is not None and (not root.startswith("/") or "\0" in root):
             raise ValueError(f"[workspaces] root: {root!r} is not a full path; write it out, starting with /")
         for scope in config.breaker.probes:
-            if scope != "host" and not re.match(rf"({'|'.join(USES_KINDS)}|installation|invocation):.", scope):
+            if scope != HOST and not re.match(f"({'|'.join(_SCOPE_PREFIXES)}).", scope):
                 raise ValueError(f"[breaker] probes: {scope!r} is no scope; write it as for --uses, like quota:NAME")
         if config.queue.lapse <= 0:
             raise ValueError("[queue] lapse must be above 0, or no command could start")

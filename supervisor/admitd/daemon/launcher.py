@@ -22,6 +22,17 @@ _DISK_RETRY = 1.0
 _MANAGER_RETRY = 2.0
 
 
+async def _pause(job: Job, seconds: float, note: str) -> None:
+    """The job has the note meanwhile. The ledger may have kept it from before a restart."""
+    if note not in job.notes:
+        job.notes.append(note)
+    try:
+        await asyncio.sleep(seconds)
+    finally:
+        if note in job.notes:
+            job.notes.remove(note)
+
+
 class Launcher:
     def __init__(self, engine: Engine, spool: Spool, workspaces: Workspaces, disks: DiskWatch, socket: str) -> None:
         self._engine, self._spool, self._workspaces, self._disks = engine, spool, workspaces, disks
@@ -102,13 +113,8 @@ class Launcher:
 
     async def _sit_out(self, job: Job, error: ManagerBusy) -> None:
         """An acknowledged job is not given up because the host is going down, or its manager is slow."""
-        job.notes.append(note := f"it is tried again shortly, because {error.message}")
         job.preparing = job.state is State.RESERVED  # so that it does not lapse
-        try:
-            await asyncio.sleep(_MANAGER_RETRY)
-        finally:
-            if note in job.notes:
-                job.notes.remove(note)
+        await _pause(job, _MANAGER_RETRY, f"it is tried again shortly, because {error.message}")
 
     def _prepared(self, job: Job) -> float | None:
         self._engine.scheduler.prepared(job, self._engine.now())
@@ -126,21 +132,13 @@ class Launcher:
 
     async def _make_log(self, job: Job, still_due: Callable[[], bool]) -> tuple[int, int] | None:
         """The same holds here: the ledger reuses its own blocks, so it can outlast the disk's free space."""
-        note = f"it waits for free space for its log in {self._spool.folder}"
-        try:
-            while still_due():
-                try:
-                    return self._spool.prepare_output(job, self._engine.config.limits.log)
-                except OSError as error:
-                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                        problem = f"cannot make the job's log in {self._spool.folder}: {error.strerror}"
-                        raise LaunchFailed(problem) from None
-                if note not in job.notes:
-                    job.notes.append(note)
-                await asyncio.sleep(_DISK_RETRY)
-        finally:
-            if note in job.notes:
-                job.notes.remove(note)
+        while still_due():
+            try:
+                return self._spool.prepare_output(job, self._engine.config.limits.log)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise LaunchFailed(f"cannot make the job's log in {self._spool.folder}: {error.strerror}") from None
+            await _pause(job, _DISK_RETRY, f"it waits for free space for its log in {self._spool.folder}")
         return None
 
     async def _start_keeper(self, job: Job, written: int, ring: int) -> bool:

@@ -202,7 +202,7 @@ class Watch:
         job = watched.tree.job
         if job.supervised:
             return job.caller is not None
-        decides = self._engine.scheduler.has_dependents(job) and not (watched.cleared or job.verdict or job.evidence)
+        decides = self._engine.scheduler.has_dependents(job) and not (watched.cleared or job.verdict)
         return decides or job.id in self.awaited
 
     async def _conclude(self, job: Job) -> None:

@@ -106,10 +106,13 @@ class Workspaces:
                 job.scratch = to_wire(record.folder.path)
             else:
                 job.worktree = to_wire(record.folder.path)
-                inside = await self.attempt(job.owner, operations.Identify(from_wire(job.directory or "")))
-                if job.prefix and (isinstance(inside, Failure) or inside.inode is None):
+                if job.prefix and not await self._has_directory(job):
                     job.notes.append(f"{printable(job.prefix)} is not in the commit, so the job starts at its top")
                     job.prefix = ""
+
+    async def _has_directory(self, job: Job) -> bool:
+        found = await self.attempt(job.owner, operations.Identify(from_wire(job.directory or "")))
+        return not isinstance(found, Failure) and found.inode is not None
 
     def track(self, job: Job) -> None:
         if job.state in FINAL:

@@ -40,7 +40,7 @@ async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitt
             await _granted(daemon, call, [job], wait=parameters.wait)
             return _reply(daemon, call, job)
         began = daemon.engine.now()
-        if not parameters.wait or await _join(daemon, call, job, request):
+        if not parameters.wait or await _join(daemon, call, job, request, began):
             await daemon.engine.synced()
             return _reply(daemon, call, job, joined=True)
         for name in ("max_wait", "deadline"):
@@ -198,9 +198,11 @@ async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, g
         await engine.synced()
     except (HungUp, LedgerFailed) as error:
         for job in jobs:
-            if job.state in (State.WAITING, State.RESERVED) and isinstance(error, HungUp):
+            if job.state not in (State.WAITING, State.RESERVED):
+                continue
+            if isinstance(error, HungUp):
                 daemon.callers.abandon(job)
-            elif job.state in (State.WAITING, State.RESERVED):
+            else:
                 engine.scheduler.stop(job, Verdict(Outcome.REFUSED, str(error)), engine.now())
         engine.settle()
         raise
@@ -232,9 +234,9 @@ async def _wait(
         pause = min(1.5 * pause, LAST_UPDATE)
 
 
-async def _join(daemon: Daemon, call: Call, job: Job, request: Request) -> bool:
+async def _join(daemon: Daemon, call: Call, job: Job, request: Request, began: float) -> bool:
     """Follow another call's request with the same key. False if that came to nothing, and this one should try."""
-    engine, began = daemon.engine, daemon.engine.now()
+    engine = daemon.engine
     most = min((limit for limit in (request.max_wait, request.deadline) if limit is not None), default=None)
     await _wait(daemon, call, [job], lambda: job.has_run or job.state is not State.WAITING, most)
     if request.attached and request.command:  # it has a command to run, unless the other caller's does run
