@@ -76,3 +76,10 @@ def test_a_scope_is_its_owners_alone(host):
     trip(host, "quota:probed", "bob")
     host.run("admit run --uses quota:probed -- true", user="bob")
     assert host.run("cat /var/tmp/probes").stdout == "bob\n"
+
+
+def test_a_manager_that_starts_no_units_opens_the_hosts_scope(host):
+    host.run("admit run -- true; systemctl mask --runtime --now dbus.socket dbus.service")
+    for program in ("true", "false", "true"):
+        assert "systemd could not start" in refusal(host, f"admit run -- {program}", "ann")
+    host.wait_until("journalctl -o cat ADMIT_SCOPE=host | grep -F 'is open'")

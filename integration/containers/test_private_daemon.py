@@ -35,6 +35,12 @@ def test_the_user_units_activate_and_restart_without_harm(solo):
     solo.wait_for_no_units()
 
 
+def test_a_socket_unit_beside_a_self_started_daemon_names_the_way_out(solo):
+    solo.admit("status")
+    solo.sh("systemctl --user start admitd.socket")
+    assert "`admit setup`" in solo.admit("run", "--", "true", status=125).stderr
+
+
 def test_without_lingering_submit_says_how_to_outlive_a_logout(service, solo):
     service.sh(["rm", f"/var/lib/systemd/linger/{solo.user}"])
     assert "loginctl enable-linger" in solo.admit("submit", "--", "true").stderr

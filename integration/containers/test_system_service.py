@@ -198,3 +198,23 @@ def test_callers_hear_why_the_daemon_is_not_there(service, ada):
         service.sh("systemctl reset-failed; systemctl restart admitd.socket")
     gate.open()
     assert running.wait().returncode == 3
+
+
+def test_a_joined_submit_outlives_a_caller_that_dies_while_its_scope_is_made(service):
+    request = "--key", "dies-in-start", "--", "echo", "ran"
+    service.admit("drain")
+    caller = service.start("run", *request)
+    service.eventually(lambda: service.json("list"))
+    id = service.submit(*request)
+    bus = unit_property(service, "MainPID", "dbus.service")
+    service.sh(["kill", "-STOP", bus])
+    try:
+        service.admit("drain", "--undo")
+        service.host.wait_until(f"pgrep --parent {caller.pid} --exact keeper && sleep 0.3")
+        service.sh(["kill", "-KILL", str(caller.pid)])
+        service.eventually(lambda: service.show(id)["detached"])
+    finally:
+        service.sh(["kill", "-CONT", bus])
+    service.admit("wait", id)
+    assert service.admit("logs", id).stdout == "ran\n"
+    service.wait_for_no_units()

@@ -245,3 +245,13 @@ def test_a_repeats_deadline_holds_while_the_first_caller_sits_on_its_grant(daemo
     daemon.call("Admit", key="k", command=COUNTED, cwd=str(daemon.work))
     daemon.admit("run", "--key", "k", "--deadline", "0.2s", "--", *COUNTED, status=124)
     assert (daemon.show(1)["state"], runs(daemon)) == ("RESERVED", 0)
+
+
+def test_a_repeat_that_takes_over_has_only_what_is_left_of_its_deadline(daemon):
+    with daemon.client().reserve(memory="1G"):
+        first = daemon.spawn("run", "-m", "20M", "--key", "k", "--", *COUNTED)
+        daemon.reaches(2, "WAITING")
+        second = daemon.spawn("run", "-m", "20M", "--key", "k", "--deadline", "600s", "--", *COUNTED)
+        assert "execution 2 waits" in second.stderr.readline()  # which it says after a second
+        first.kill()
+        assert daemon.reaches(3, "WAITING")["limits"]["deadline"] < 599.5

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import time
 from contextlib import closing
 
 import pytest
@@ -102,3 +103,10 @@ def test_calls_around_idle_exits_all_run(site):
     for number in range(1, 5):
         assert site.submit("--", "touch", number) == number
         eventually((site.work / str(number)).exists)
+
+
+def test_a_daemon_waits_for_its_first_caller_however_soon_it_is_idle(site):
+    site.configure(daemon={"idle_exit": "0.01s"})
+    began = time.monotonic()
+    assert site.popen([PROGRAMS / "admitd", "--exit-when-idle"]).wait(TIMEOUT) == 0
+    assert time.monotonic() - began >= 2

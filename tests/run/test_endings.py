@@ -78,6 +78,22 @@ def test_nor_is_one_that_has_read_from_a_process_substitution(shared):
     assert newest(shared)["attempt"] == 1
 
 
+def test_nor_one_whose_caller_tells_of_its_input_late(shared):
+    script = 'head -n 1; until [ -e go ]; do sleep 0.02; done; exec "$@"'
+    process = shared.spawn(
+        "run", "-m", "30M", "--retry", "1", "sh", "-c", script, "sh", *hog(90), stdin=subprocess.PIPE
+    )
+    print("data", file=process.stdin, flush=True)
+    assert line(process.stdout) == "data"
+    process.send_signal(signal.SIGSTOP)
+    (shared.work / "go").touch()
+    eventually(lambda: newest(shared)["attempt"] == 2)
+    process.send_signal(signal.SIGCONT)
+    stdout, stderr = process.communicate(timeout=TIMEOUT)
+    assert (process.returncode, stdout, newest(shared)["outcome"]) == (137, "", "memory-limit"), stderr
+    assert [event["what"] for event in newest(shared)["history"]].count("allocated") == 1
+
+
 def test_json_tells_of_a_job_that_never_started(shared):
     fill_pool(shared)
     for option, status, outcome in [

@@ -67,6 +67,13 @@ def test_a_kernel_without_memavailable(host):
     assert host({"meminfo": MEMINFO.replace("MemAvailable", "Other")}) == (60, 15)
 
 
+@pytest.mark.parametrize(("size", "limit", "available"), [(40, None, 39), (1, None, 1), (40, 4, 4)])
+def test_the_zfs_cache_above_its_minimum_is_available(host, size, limit, available):
+    rows = ["9 1 0x01 147 39984 1 2", "name type data", f"c_min 4 {2 * GIB}", f"size 4 {size * GIB}", "data_size 4 7"]
+    files = {"meminfo": MEMINFO.replace(f"{50 << 20}", f"{1 << 20}"), "spl/kstat/zfs/arcstats": "\n".join(rows)}
+    assert host(files | ({"memory.max": limit * GIB, "memory.current": 0} if limit else {}))[1] == available
+
+
 def test_pressure_files_that_are_missing_empty_or_failing(tmp_path):
     assert psi.of_host(str(tmp_path)) == {}
     (tmp_path / "pressure" / "io").mkdir(parents=True)
