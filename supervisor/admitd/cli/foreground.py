@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 
+from admitd import syscalls
 from admitd.cli import calls, ending, terminal
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Run
 from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted
+from admitd.cpython import signal
 from admitd.host.files import try_read
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
@@ -25,11 +26,11 @@ if TYPE_CHECKING:
     from admitd.protocol.link import Json
     from admitd.protocol.ops import Op
 
-_ASKS_TO_END = {_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM}
-_PASSED_ON = _signal.valid_signals() - {
-    *(_signal.SIGKILL, _signal.SIGSTOP),
-    *(_signal.SIGCHLD, _signal.SIGPIPE, _signal.SIGXFSZ),  # these are about this process
-    *(_signal.SIGBUS, _signal.SIGFPE, _signal.SIGILL, _signal.SIGSEGV, _signal.SIGSYS, _signal.SIGTRAP),
+_ASKS_TO_END = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PASSED_ON = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGSTOP),
+    *(signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ),  # these are about this process
+    *(signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP),
 }
 
 
@@ -45,8 +46,8 @@ def original_environment() -> dict[bytes, bytes]:
 
 def prepare() -> list[int]:
     """Call before anything is opened. Returns the descriptors that the command is to inherit."""
-    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
-        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # the daemon cancels the request of a caller that dies
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # the daemon cancels the request of a caller that dies
     return process.inheritable_descriptors()
 
 
@@ -57,7 +58,7 @@ class Foreground(Run):
         super().__init__(calls.link(), method, parameters, command)
         self._inherited, self._arguments = inherited, arguments
         self._stop_asked = self._end_asked = False
-        self._ends = {number for number in _ASKS_TO_END if _signal.getsignal(number) != _signal.SIG_IGN}  # see nohup
+        self._ends = {number for number in _ASKS_TO_END if signal.getsignal(number) != signal.SIG_IGN}  # see nohup
         self._keepers: list[int] = []
         self._said: list[str] = []  # the notes that this attempt began with
         if not arguments.get("quiet"):
@@ -110,13 +111,13 @@ class Foreground(Run):
             if (pid := os.fork()) == 0:
                 try:
                     control.close()
-                    reaping = _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+                    reaping = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     family = fork_held(
                         command.argv,
                         command.environment,
                         command.folder,
                         mask,
-                        lambda: _signal.signal(_signal.SIGCHLD, reaping),
+                        lambda: signal.signal(signal.SIGCHLD, reaping),
                     )
                     attached.keep(theirs, family)
                 finally:
@@ -131,9 +132,9 @@ class Foreground(Run):
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
         assert isinstance(child, KeptChild)
-        before = {number: _signal.getsignal(number) for number in _PASSED_ON}
+        before = {number: signal.getsignal(number) for number in _PASSED_ON}
         signals = process.signal_pipe(_PASSED_ON)
-        mask = _signal.pthread_sigmask(_signal.SIG_UNBLOCK, _PASSED_ON)  # the command may unblock what it inherits
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)  # the command may unblock what it inherits
         child.on_stop = lambda number: self._stop_too(number, signals, child)
         if not self._may_retry:
             self._let_go_of_descriptors()
@@ -147,9 +148,9 @@ class Foreground(Run):
             process.restore_signals(mask)
             # The command has ended, and a second Ctrl-C should not keep that from being recorded.
             for number in _PASSED_ON if self._may_retry else TERMINAL_STOPS:
-                _signal.signal(number, before[number] or _signal.SIG_DFL)
+                signal.signal(number, before[number] or signal.SIG_DFL)
             os.close(signals)
-            os.close(_signal.set_wakeup_fd(-1))
+            os.close(signal.set_wakeup_fd(-1))
 
     def _pass_on(self, signals: int, child: KeptChild, execution: Json) -> Op[None]:
         while True:
@@ -157,7 +158,7 @@ class Foreground(Run):
             numbers = self._caught(signals)
             for number in numbers:
                 child.signal(number)
-            if execution["elastic"] and not {*_ASKS_TO_END, _signal.SIGTSTP}.isdisjoint(numbers):
+            if execution["elastic"] and not {*_ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
                 yield from _wake(execution["id"])
 
     def _caught(self, signals: int) -> bytes:
@@ -167,7 +168,7 @@ class Foreground(Run):
             return b""
         for number in numbers:
             self._end_asked |= number in self._ends
-            self._stop_asked = number == _signal.SIGTSTP or (self._stop_asked and number != _signal.SIGCONT)
+            self._stop_asked = number == signal.SIGTSTP or (self._stop_asked and number != signal.SIGCONT)
         return numbers
 
     def _stop_too(self, number: int, signals: int, child: KeptChild) -> None:
@@ -176,10 +177,10 @@ class Foreground(Run):
             if each not in TERMINAL_STOPS:  # passed on after `fg`, it would stop the command a second time
                 child.signal(each)
         if (number in TERMINAL_STOPS or self._stop_asked) and _is_stopped(child.pid):
-            number = number if number in TERMINAL_STOPS else _signal.SIGTSTP
-            handler = _signal.signal(number, _signal.SIG_DFL)
+            number = number if number in TERMINAL_STOPS else signal.SIGTSTP
+            handler = signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
-            _signal.signal(number, handler)
+            signal.signal(number, handler)
 
     def _let_go_of_descriptors(self) -> None:
         """Whoever is at the other end of a pipe must see it close when the command closes it."""
@@ -195,7 +196,7 @@ class Foreground(Run):
         """So that `time` counts the command, and no zombie is left to a container's first process."""
         for pid in self._keepers:
             try:
-                pidfd = os.pidfd_open(pid)
+                pidfd = syscalls.pidfd_open(pid)
                 is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon
                 if block(Wait([pidfd], timeout=5 if is_ending else 0.1)):
                     os.waitpid(pid, 0)

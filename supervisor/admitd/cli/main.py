@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import gc
 import os
 import sys
@@ -10,6 +9,7 @@ import sys
 from admitd.cli import terminal
 from admitd.cli.parse import HelpWanted, parse
 from admitd.core.errors import AdmitError, InvalidRequest
+from admitd.cpython import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,9 +49,9 @@ def main() -> NoReturn:
         terminal.say(error.message)
         status = error.exit_status
     except KeyboardInterrupt:
-        status = -_signal.SIGINT
+        status = -signal.SIGINT
     except BrokenPipeError:
-        status = -_signal.SIGPIPE
+        status = -signal.SIGPIPE
     except OSError as error:
         terminal.say(f"{error.strerror or error}{f': {os.fsdecode(error.filename)}' if error.filename else ''}")
         status = AdmitError.exit_status
@@ -65,8 +65,8 @@ def _die_by(number: int) -> NoReturn:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the command's core is the one that is wanted
-    if number != _signal.SIGKILL:
-        _signal.signal(number, _signal.SIG_DFL)
-    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {number})
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
     os.kill(os.getpid(), number)
     os._exit(128 + number)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _socket
 import errno
 import os
 
+from admitd.cpython import socket
 from admitd.protocol import addresses
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Wait
@@ -23,7 +23,7 @@ class NoDaemon(Unreachable):
     """None is running, and this caller does not start one."""
 
 
-def try_connect(path: str) -> Op[_socket.socket | OSError]:
+def try_connect(path: str) -> Op[socket.socket | OSError]:
     for _ in range(3000):
         try:
             return addresses.unix_socket(path)
@@ -53,7 +53,7 @@ class Finder:
     def link(self) -> Link:
         return Link(self.connect)
 
-    def connect(self) -> Op[_socket.socket]:
+    def connect(self) -> Op[socket.socket]:
         if self._fixed:
             found = yield from try_connect(self._fixed)
             if isinstance(found, OSError):
@@ -79,7 +79,7 @@ class Finder:
 
         return (yield from start_daemon(self._state, self._connect_private, self._on_notice))
 
-    def _connect_private(self) -> Op[_socket.socket | None]:
+    def _connect_private(self) -> Op[socket.socket | None]:
         for path in self._private_sockets():
             if not isinstance(found := (yield from try_connect(path)), OSError):
                 return found

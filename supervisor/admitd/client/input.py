@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from admitd.keeper.process import c_function
+from admitd.cpython import c_function
 from admitd.protocol.ops import Wait, block
 
 _IN_ACCESS = 1

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any
 
+from admitd import syscalls
 from admitd.client.job import Command, Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
 from admitd.keeper.process import inheritable_descriptors, is_inheritable
@@ -67,7 +68,7 @@ class PipedRun(Run):
 
     def _open(self, number: int, stream: Stream, theirs: ExitStack) -> int:
         if number == 0 and (self.input is not None or stream == subprocess.PIPE):
-            file = theirs.enter_context(open(os.memfd_create("input"), "w+b"))  # noqa: SIM115
+            file = theirs.enter_context(open(syscalls.memfd_create("input"), "w+b"))  # noqa: SIM115
             file.write(self.input or b"")
             file.seek(0)
             return file.fileno()

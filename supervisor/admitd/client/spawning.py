@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 
-from admitd import keeper
+from admitd import keeper, syscalls
 from admitd.client.job import Command
 from admitd.client.request import current_folder
 from admitd.core.errors import LaunchFailed
@@ -53,7 +53,7 @@ class GatedChild:
             raise
         finally:
             theirs.close()
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = syscalls.pidfd_open(self.pid)
         self._exit: Exit | None = None
         self._reaped = False
 
@@ -102,7 +102,7 @@ class GatedChild:
     def close(self) -> None:
         if not self._reaped:
             with suppress(OSError):
-                signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                syscalls.pidfd_send_signal(self._pidfd, signal.SIGKILL)
             self._reap()
         self._gate.close()
         os.close(self._pidfd)
@@ -139,7 +139,7 @@ class KeeperServer:
         control, theirs = control_pair()
         child = KeptChild(control)
         try:
-            with open(os.memfd_create("command"), "wb") as file:
+            with open(syscalls.memfd_create("command"), "wb") as file:
                 folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
                 holds_itself = _is_shell_line(command) and os.access(folder, os.X_OK)
                 argv = GatedChild.argv(command) if holds_itself else list(command.argv)

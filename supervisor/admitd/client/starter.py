@@ -13,17 +13,17 @@ from admitd.protocol.ops import Wait
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import _socket
     from collections.abc import Callable
 
+    from admitd.cpython import socket
     from admitd.protocol.ops import Op
 
 PATIENCE = 120.0
 
 
 def start_daemon(
-    state: str, connect: Callable[[], Op[_socket.socket | None]], on_notice: Callable[[str], None] | None
-) -> Op[_socket.socket]:
+    state: str, connect: Callable[[], Op[socket.socket | None]], on_notice: Callable[[str], None] | None
+) -> Op[socket.socket]:
     try:
         os.makedirs(state, 0o700, exist_ok=True)
         turn = os.open(state, os.O_RDONLY)

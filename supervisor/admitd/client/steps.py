@@ -8,6 +8,7 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from admitd import syscalls
 from admitd.client.request import about_folder, current_folder
 from admitd.core.quantities import MAX_STEP_OUTPUT
 from admitd.core.text import to_wire
@@ -55,7 +56,7 @@ def _run(argv: Sequence[bytes], write: Callable[[bytes], object]) -> Op[tuple[in
     kept = bytearray()
     with subprocess.Popen(argv, stdout=subprocess.PIPE, close_fds=False) as process:
         assert process.stdout
-        pipe, pidfd = process.stdout.fileno(), os.pidfd_open(process.pid)
+        pipe, pidfd = process.stdout.fileno(), syscalls.pidfd_open(process.pid)
         try:
             last_reads = 16  # what a pipe can hold
             while last_reads and pipe in (ready := (yield Wait([pipe, pidfd]))) and (data := os.read(pipe, 1 << 16)):

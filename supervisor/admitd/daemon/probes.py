@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import suppress
 
+from admitd import syscalls
 from admitd.core.effects import Probe
 from admitd.core.scopes import Scope
 from admitd.core.text import printable, shorten
@@ -57,7 +58,7 @@ async def _run(argv: list[str], scope: Scope) -> str | None:
         **(as_user(owner.uid, owner.gid, owner.groups) if owner else {}),
     )
     assert process.stdout
-    pipe, output, pidfd = process.stdout.fileno(), bytearray(), os.pidfd_open(process.pid)
+    pipe, output, pidfd = process.stdout.fileno(), bytearray(), syscalls.pidfd_open(process.pid)
     over = asyncio.Event()
 
     def collect() -> None:

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+from admitd import syscalls
 from admitd.launch import detect
 
 _PASSED_ON = (
@@ -53,7 +54,7 @@ def _as_orphan(environment: dict[str, str]) -> None:
             null = os.open(os.devnull, os.O_RDWR)
             for fd in range(3):
                 os.dup2(null, fd)
-            os.closerange(3, 0x7FFFFFFF)
+            syscalls.close_all_but(0, 1, 2)
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -8,10 +8,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from admitd import syscalls
+
 
 def reap(process: subprocess.Popen[bytes]) -> asyncio.Future[int]:
     """Collects the child when it ends, with no thread. The future gives its return code."""
-    loop, pidfd = asyncio.get_running_loop(), os.pidfd_open(process.pid)
+    loop, pidfd = asyncio.get_running_loop(), syscalls.pidfd_open(process.pid)
     ended: asyncio.Future[int] = loop.create_future()
 
     def collect() -> None:

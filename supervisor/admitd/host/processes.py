@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from admitd import syscalls
 from admitd.core.model import Holder
 from admitd.host.files import GONE, field, read, try_read
 
@@ -102,7 +103,7 @@ def open_pidfd(holder: Holder) -> int | None:
     if holder.boot_id != boot_id():
         return None
     try:
-        fd = os.pidfd_open(holder.pid)
+        fd = syscalls.pidfd_open(holder.pid)
     except OSError:
         if living(holder):
             raise

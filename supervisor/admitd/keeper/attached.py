@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import _signal
-import _socket
 import marshal
 import os
 
+from admitd import syscalls
 from admitd.core.errors import LaunchFailed
+from admitd.cpython import signal, socket
 from admitd.host.files import try_read
 from admitd.keeper import process
 from admitd.keeper.family import Exit, Family
@@ -24,16 +24,16 @@ if TYPE_CHECKING:
 _GO, _LEAVE = 255, 254
 
 
-def control_pair(kind: int = _socket.SOCK_SEQPACKET) -> tuple[_socket.socket, _socket.socket]:
+def control_pair(kind: int = socket.SOCK_SEQPACKET) -> tuple[socket.socket, socket.socket]:
     """Both ends block, whatever default timeout the program has set."""
-    pair = _socket.socketpair(_socket.AF_UNIX, kind)
+    pair = socket.socketpair(socket.AF_UNIX, kind)
     for end in pair:
         end.setblocking(True)
     return pair
 
 
-def keep(control: _socket.socket, family: Family) -> None:
-    process.close_all_but(control.fileno(), family.gate.fileno())
+def keep(control: socket.socket, family: Family) -> None:
+    syscalls.close_all_but(control.fileno(), family.gate.fileno())
     _tell(control, os.getpid(), family.pid)
     os.chdir("/")
     children = family.listen()
@@ -68,10 +68,10 @@ def keep(control: _socket.socket, family: Family) -> None:
 
 def _pass_on(pid: int, number: int) -> None:
     """A signal that is pending here too was sent to the whole process group, so the command already has it."""
-    pending = _signal.sigtimedwait({number}, 0)
+    pending = signal.sigtimedwait({number}, 0)
     to_group = pending is not None and not _is_for_our_unit_alone(pending.si_pid, pid)
-    opposite = {_signal.SIGCONT} if number in TERMINAL_STOPS else TERMINAL_STOPS if number == _signal.SIGCONT else set()
-    if opposite & _signal.sigpending():
+    opposite = {signal.SIGCONT} if number in TERMINAL_STOPS else TERMINAL_STOPS if number == signal.SIGCONT else set()
+    if opposite & signal.sigpending():
         return  # a stop and a continue wipe each other out, so the pending one is the later word
     if not to_group or os.getpgid(pid) != os.getpgid(0):
         try:
@@ -86,9 +86,9 @@ def _is_for_our_unit_alone(sender: int, pid: int) -> bool:
     return is_manager and try_read(f"/proc/{pid}/cgroup") != try_read("/proc/self/cgroup")
 
 
-def _tell(control: _socket.socket, *numbers: int) -> None:
+def _tell(control: socket.socket, *numbers: int) -> None:
     try:
-        control.send(marshal.dumps(numbers), _socket.MSG_NOSIGNAL)
+        control.send(marshal.dumps(numbers), socket.MSG_NOSIGNAL)
     except ConnectionError:
         pass
 
@@ -99,7 +99,7 @@ class KeptChild:
     pid: int
     keeper: int | None
 
-    def __init__(self, control: _socket.socket) -> None:
+    def __init__(self, control: socket.socket) -> None:
         self._control = control
         self.on_stop: Callable[[int], None] | None = None
 
@@ -114,7 +114,7 @@ class KeptChild:
 
     def signal(self, number: int) -> None:
         try:
-            self._control.send(bytes([number]), _socket.MSG_NOSIGNAL)
+            self._control.send(bytes([number]), socket.MSG_NOSIGNAL)
         except OSError:
             pass
 
@@ -136,7 +136,7 @@ class KeptChild:
         while True:
             yield Wait([self._control.fileno()])
             try:
-                data = self._control.recv(256, _socket.MSG_DONTWAIT)
+                data = self._control.recv(256, socket.MSG_DONTWAIT)
             except (BlockingIOError, ConnectionResetError):  # a reset is reported once, ahead of what was sent
                 continue
             return marshal.loads(data) if data else ()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import _signal
-import _socket
 import os
 
+from admitd import syscalls
 from admitd.core.errors import AdmitError
 from admitd.core.text import from_wire
+from admitd.cpython import signal, socket
 from admitd.keeper import inheritance, output, process
 from admitd.keeper.family import Exit, fork_held
 from admitd.protocol import fastjson
@@ -33,7 +33,7 @@ def forked(orders: bytes, spec: int, log: int, lifeline: int) -> None:
     os.setsid()
     os.dup2(spec, 0)
     os.dup2(log, 1)
-    process.close_all_but(0, 1, 2, lifeline)
+    syscalls.close_all_but(0, 1, 2, lifeline)
     Keeper(fastjson.loads(orders)).run()
 
 
@@ -113,7 +113,7 @@ class Keeper:
         if complaint := end.complaint(self.argv[0], self.folder):
             self._write(f"admit: {complaint}\n".encode())
         # The daemon never signals a keeper, so this was the service manager: `systemctl stop`, or a shutdown.
-        stopped = _signal.SIGTERM in _signal.sigpending()
+        stopped = signal.SIGTERM in signal.sigpending()
         extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost, "error": end.error}
         try:
             self.log.leave_receipt(end.report() | extra | {"oom_kills": self._oom_kills()})
@@ -140,13 +140,13 @@ class Keeper:
         finally:
             link.close()
 
-    def _connect(self) -> Op[_socket.socket]:
+    def _connect(self) -> Op[socket.socket]:
         yield from ()
         try:
             return unix_socket(self.orders["socket"])
         except OSError as error:
             # A pending SIGTERM is the service manager's, which would wait for us at a logout or a shutdown.
-            raise Unreachable(str(error), passing=_signal.SIGTERM not in _signal.sigpending()) from None
+            raise Unreachable(str(error), passing=signal.SIGTERM not in signal.sigpending()) from None
 
 
 def _prefer_to_kill(pid: int) -> None:

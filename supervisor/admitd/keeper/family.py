@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import _signal
-import _socket
 import errno
 import os
 
 from admitd.core.text import printable, to_wire
+from admitd.cpython import signal, socket
 from admitd.keeper import process
 
 TYPE_CHECKING = False
@@ -96,7 +95,7 @@ def fork_held(
 ) -> Family:
     """Call it with all signals blocked. `prepare` runs in the child, which then gets the signal mask `mask`."""
 
-    def start(ours: _socket.socket, theirs: _socket.socket) -> int:
+    def start(ours: socket.socket, theirs: socket.socket) -> int:
         if (pid := os.fork()) == 0:
             ours.close()
             _child(theirs, argv, environment, folder, mask, prepare)
@@ -106,7 +105,7 @@ def fork_held(
 
 
 def _child(
-    gate: _socket.socket,
+    gate: socket.socket,
     argv: Sequence[bytes],
     environment: Mapping[bytes, bytes],
     folder: bytes | None,
@@ -133,10 +132,10 @@ def _child(
 
 
 class Family:
-    def __init__(self, start: Callable[[_socket.socket, _socket.socket], int]) -> None:
+    def __init__(self, start: Callable[[socket.socket, socket.socket], int]) -> None:
         """`start` gets both ends of the gate, and returns a child that waits for a line on the second."""
         process.become_subreaper()
-        self.gate, theirs = _socket.socketpair()
+        self.gate, theirs = socket.socketpair()
         self.pid = start(self.gate, theirs)
         theirs.close()
         self.exit: Exit | None = None
@@ -144,13 +143,13 @@ class Family:
 
     def listen(self) -> int:
         """A descriptor that is readable when `reap` has work. Call `reap` once before the first wait."""
-        fd = process.signal_pipe({_signal.SIGCHLD})
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {_signal.SIGCHLD})
+        fd = process.signal_pipe({signal.SIGCHLD})
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
         return fd
 
     def go(self) -> None:
         try:
-            self.gate.send(b"\n", _socket.MSG_NOSIGNAL)
+            self.gate.send(b"\n", socket.MSG_NOSIGNAL)
         except ConnectionError:
             pass  # it was killed while it was held
 
@@ -175,7 +174,7 @@ class Family:
                 with open(f"/proc/self/task/{os.getpid()}/children", "rb") as children:
                     for pid in children.read().split():
                         try:
-                            os.kill(int(pid), _signal.SIGKILL)
+                            os.kill(int(pid), signal.SIGKILL)
                         except PermissionError:
                             pass
                 os.wait()
@@ -183,10 +182,10 @@ class Family:
             pass
         except FileNotFoundError:  # a kernel without that file; the daemon finds the rest
             if self.exit is None:
-                os.kill(self.pid, _signal.SIGKILL)
+                os.kill(self.pid, signal.SIGKILL)
 
     def _exec_error(self) -> int:
         try:
-            return int(self.gate.recv(16, _socket.MSG_DONTWAIT) or 0)
+            return int(self.gate.recv(16, socket.MSG_DONTWAIT) or 0)
         except OSError:
             return 0

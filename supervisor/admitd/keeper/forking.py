@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _signal
-import _socket
 import os
 
+from admitd import syscalls
+from admitd.cpython import signal, socket
 from admitd.keeper import process
 
 TYPE_CHECKING = False
@@ -18,19 +18,19 @@ _MOST_BYTES, _MOST_DESCRIPTORS = 1 << 17, 5
 def serve(keep: Callable[..., None]) -> None:
     """Requests arrive on stdin, until that is closed. Each fork calls `keep` with the request and its descriptors."""
     process.block_signals()
-    process.close_all_but(0, 1, 2)
+    syscalls.close_all_but(0, 1, 2)
     os.chdir("/")
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
-    requests, room = _socket.socket(fileno=0), _socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    requests, room = socket.socket(fileno=0), socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
     while True:
-        data, ancillary, _, _ = requests.recvmsg(_MOST_BYTES, room, _socket.MSG_CMSG_CLOEXEC)
+        data, ancillary, _, _ = requests.recvmsg(_MOST_BYTES, room, socket.MSG_CMSG_CLOEXEC)
         if not data:
             return
         fds = list(memoryview(ancillary[0][2]).cast("i"))
         try:
             if os.fork() == 0:
                 try:
-                    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     keep(data, *fds)
                 finally:
                     os._exit(0)

@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 _RLIMITS = range(16)
+_UNLIMITED = -1  # as the protocol writes it; Python's own RLIM_INFINITY is -1 up to 3.14, and 2**64 - 1 from 3.15
 
 
 def capture() -> dict[str, Any]:
     with open("/proc/self/status", "rb") as status:  # os.umask can only be read by changing it for all threads
         umask = int(status.read().partition(b"\nUmask:")[2].split(None, 1)[0], 8)
-    rlimits = [{"soft": soft, "hard": hard} for soft, hard in map(resource.getrlimit, _RLIMITS)]
+    rlimits = [{"soft": soft, "hard": hard} for soft, hard in map(_get_limits, _RLIMITS)]
     return {"umask": umask, "nice": os.getpriority(os.PRIO_PROCESS, 0), "rlimits": rlimits}
 
 
@@ -25,9 +26,18 @@ def apply(inherited: dict[str, Any]) -> None:
     if inherited["nice"] > os.getpriority(os.PRIO_PROCESS, 0):
         os.setpriority(os.PRIO_PROCESS, 0, inherited["nice"])
     for number, wanted in zip(_RLIMITS, inherited["rlimits"], strict=False):
-        most = resource.getrlimit(number)[1]
+        most = _get_limits(number)[1]
         hard = _lower(wanted["hard"], most)
-        resource.setrlimit(number, (_lower(wanted["soft"], hard), hard))
+        _set_limits(number, _lower(wanted["soft"], hard), hard)
+
+
+def _get_limits(number: int) -> list[int]:
+    return [limit if 0 <= limit < 1 << 63 else _UNLIMITED for limit in resource.getrlimit(number)]
+
+
+def _set_limits(number: int, *limits: int) -> None:
+    soft, hard = (resource.RLIM_INFINITY if limit == _UNLIMITED else limit for limit in limits)
+    resource.setrlimit(number, (soft, hard))
 
 
 def _lower(first: int, second: int) -> int:

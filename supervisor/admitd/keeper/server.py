@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _socket
 import marshal
 import os
 
+from admitd.cpython import socket
 from admitd.keeper import attached, inheritance, process
 from admitd.keeper.family import GATE, Family, fork_held
 
@@ -19,7 +19,7 @@ def keep(_: bytes, control: int, command: int, *stdio: int) -> None:
             os.dup2(fd, target)
         inheritance.apply(inherited)
 
-    def spawn(ours: _socket.socket, theirs: _socket.socket) -> int:
+    def spawn(ours: socket.socket, theirs: socket.socket) -> int:
         """A third of the cost of forking this interpreter once more."""
         prepare()
         os.chdir(folder)
@@ -29,6 +29,6 @@ def keep(_: bytes, control: int, command: int, *stdio: int) -> None:
         )
 
     attached.keep(
-        _socket.socket(fileno=control),
+        socket.socket(fileno=control),
         Family(spawn) if holds_itself else fork_held(argv, environment, folder, set(), prepare),
     )

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 
+from admitd import syscalls
 from admitd.core.guard import Usage
 from admitd.core.model import Holder, Job
 from admitd.host import cgroups, processes
@@ -113,7 +114,7 @@ class Tree:
             with suppress(OSError):
                 if (pidfd := processes.open_pidfd(stat.holder)) is not None:
                     try:
-                        signal.pidfd_send_signal(pidfd, number)
+                        syscalls.pidfd_send_signal(pidfd, number)
                     finally:
                         os.close(pidfd)
 

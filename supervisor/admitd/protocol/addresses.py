@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import _socket
 import os
+
+from admitd.cpython import socket
 
 SYSTEM_SOCKET = "/run/admitd/socket"
 SYSTEM_STATE = "/var/lib/admitd"
@@ -34,9 +35,9 @@ def user_socket(state: str) -> str:
     return f"{state}/socket"
 
 
-def unix_socket(path: str, *, listen: bool = False) -> _socket.socket:
+def unix_socket(path: str, *, listen: bool = False) -> socket.socket:
     """A connected or bound socket. A path too long for a socket address is reached through its folder."""
-    sock = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
     folder = None
     try:
         if len(os.fsencode(path)) > _MAX_SOCKET_PATH:

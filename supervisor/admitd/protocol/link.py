@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import _socket
 import time
 
 from admitd.core.errors import ERRORS, AdmitError, InvalidRequest, LimitReached
+from admitd.cpython import socket
 from admitd.protocol import fastjson
 from admitd.protocol.framing import INTERFACE, Framer
 from admitd.protocol.ops import Wait
@@ -44,12 +44,12 @@ def _error(name: str, parameters: Json) -> AdmitError:
 
 class Link:
     def __init__(
-        self, connect: Callable[[], Op[_socket.socket]], patience: float = PATIENCE, *, expected: bool = False
+        self, connect: Callable[[], Op[socket.socket]], patience: float = PATIENCE, *, expected: bool = False
     ) -> None:
         """A daemon that is `expected` was there before this link was made, so it is waited for from the first."""
         self._connect = connect
         self.patience = patience
-        self._socket: _socket.socket | None = None
+        self._socket: socket.socket | None = None
         self._framer = Framer(_MAX_REPLY)
         self._served = expected
         self._lost_at: float | None = None
@@ -88,7 +88,7 @@ class Link:
         sock = yield from self.open()
         while data:
             try:
-                data = data[sock.send(data, _socket.MSG_NOSIGNAL) :]
+                data = data[sock.send(data, socket.MSG_NOSIGNAL) :]
             except BlockingIOError:
                 yield Wait(write=[sock.fileno()])
             except ConnectionError:
@@ -122,7 +122,7 @@ class Link:
             raise error
         return reply.get("parameters") or {}, bool(reply.get("continues"))
 
-    def open(self) -> Op[_socket.socket]:
+    def open(self) -> Op[socket.socket]:
         while self._socket is None:
             try:
                 self._socket = yield from self._connect()

@@ -4,6 +4,8 @@ import os
 import subprocess
 from collections.abc import Iterator
 
+from admitd import syscalls
+
 from .results import MAX_TEXT, Failed, Problem, text
 
 _SETTINGS = (
@@ -32,7 +34,7 @@ class Git:
         """Streams the output. A failure is raised after the last record; closing early kills git."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _ENVIRONMENT
         # Not a pipe, which would fill while the output is read, and not a file, since the disk may be full.
-        with open(os.memfd_create("git-errors"), "rb") as errors:
+        with open(syscalls.memfd_create("git-errors"), "rb") as errors:
             try:
                 process = subprocess.Popen(
                     [*self._command, *arguments],

@@ -9,6 +9,8 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
+from admitd import syscalls
+
 from .wire import HEADER, MAX_REPLY, Setup, frame
 
 _COMMAND = (sys.executable, "-S", "-P", "-m", f"{__package__}.worker")
@@ -49,7 +51,7 @@ class WorkerProcess:
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
             fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-            self._pidfd = os.pidfd_open(self._process.pid)
+            self._pidfd = syscalls.pidfd_open(self._process.pid)
             self._resources = ours.pop_all()
         self._loop.add_reader(self._pidfd, self._reap)
 

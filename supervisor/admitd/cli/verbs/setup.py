@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from admitd import syscalls
 from admitd.cli import daemons, files, terminal, units
 from admitd.cli.glance import glance
 from admitd.cli.parse import Arguments
@@ -105,9 +106,9 @@ def _end_daemon(state: str) -> None:
     """On SIGTERM a daemon leaves its jobs and its queue to the next one."""
     if (pid := daemons.lock_holder(state)) is None:
         return
-    with suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as process:
+    with suppress(ProcessLookupError), open(syscalls.pidfd_open(pid), "rb") as process:
         if daemons.lock_holder(state) == pid:
-            signal.pidfd_send_signal(process.fileno(), signal.SIGTERM)
+            syscalls.pidfd_send_signal(process.fileno(), signal.SIGTERM)
             if not select.select([process], [], [], PATIENCE)[0]:
                 raise AdmitError(f"the running daemon, pid {pid}, does not exit; end it, and run `admit setup` again")
 
