@@ -45,7 +45,7 @@ class Backend:
     @property
     def launcher(self) -> int:
         """The process whose namespaces a detached job gets."""
-        return os.getpid()
+        return self._forkers.manager.pid if self._forkers.manager else os.getpid()
 
     def check(self, request: Request, *, detached: bool) -> None:
         for field, controller in _CONTROLLERS.items():

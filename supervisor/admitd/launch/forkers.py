@@ -10,6 +10,7 @@ from admitd import keeper
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Job, Owner
 from admitd.host.children import as_user, reap
+from admitd.launch.unconfined import OwnManager
 
 LINGER = 5.0
 
@@ -17,25 +18,26 @@ LINGER = 5.0
 class Forker:
     """It runs with the owner's rights, for as long as the owner has detached jobs."""
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
+    def __init__(self, owner: Owner, manager: OwnManager | None = None) -> None:
+        self._owner, self._manager = owner, manager
         self._requests: socket.socket | None = None
         self.jobs: set[int] = set()
         self.retirement: asyncio.TimerHandle | None = None
 
     def open(self) -> socket.socket:
         if self._requests is None:
+            owner, manager, command = self._owner, self._manager, keeper.command("detached-server")
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with ours, theirs:
                 process = subprocess.Popen(
-                    keeper.command("detached-server"),
+                    manager.command(owner, command) if manager else command,
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",
-                    env={},
+                    env=manager.environment() if manager else {},
                     start_new_session=True,
-                    **as_user(self._owner.uid, self._owner.gid, self._owner.groups),
+                    **({} if manager else as_user(owner.uid, owner.gid, owner.groups)),
                 )
                 reap(process)
                 self._requests = socket.socket(fileno=ours.detach())
@@ -59,6 +61,7 @@ class Forker:
 class Forkers:
     def __init__(self) -> None:
         self._forkers: dict[Owner, Forker] = {}
+        self.manager = OwnManager.if_confined()
 
     def track(self, job: Job) -> None:
         """One is started while the job still waits."""
@@ -100,7 +103,7 @@ class Forkers:
             forker.close()
 
     def _serving(self, job: Job) -> Forker:
-        forker = self._forkers.get(job.owner) or self._forkers.setdefault(job.owner, Forker(job.owner))
+        forker = self._forkers.get(job.owner) or self._forkers.setdefault(job.owner, Forker(job.owner, self.manager))
         forker.jobs.add(job.id)
         if forker.retirement:
             forker.retirement.cancel()

@@ -46,16 +46,21 @@ def execute(argv: list[str], *flags: str) -> Properties:
     ]
 
 
-def execute_as(owner: Owner, argv: list[str]) -> Properties:
-    """With exactly the caller's ids.
+def with_ids_of(owner: Owner, argv: list[str]) -> list[str]:
+    """A command by which root runs `argv` with exactly the caller's ids.
 
     `User=` would add every group that the user database lists, even one that the caller has dropped, and fails for
-    an id that is not listed. So it only labels the unit and its journal entries, and setpriv changes the ids.
+    an id that is not listed.
     """
     if not (setpriv := shutil.which("setpriv", path="/usr/bin:/bin:" + os.environ.get("PATH", ""))):
         raise FileNotFoundError("setpriv is missing; install util-linux")
     groups = f"--groups={','.join(map(str, owner.groups))}" if owner.groups else "--clear-groups"
-    found = execute([setpriv, f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--", *argv], "no-setuid")
+    return [setpriv, f"--reuid={owner.uid}", f"--regid={owner.gid}", groups, "--", *argv]
+
+
+def execute_as(owner: Owner, argv: list[str]) -> Properties:
+    """`User=` only labels the unit and its journal entries."""
+    found = execute(with_ids_of(owner, argv), "no-setuid")
     with suppress(KeyError):
         pwd.getpwuid(owner.uid)
         found.append(("User", str(owner.uid)))
