@@ -1,15 +1,11 @@
 """Which daemons run on this host, as the kernel tells it."""
 
-import fcntl
 import os
-import struct
 from typing import NamedTuple
 
 import psutil
 
-from admitd.protocol import addresses
-
-_FLOCK = struct.Struct("hhqqi4x")
+from admitd.protocol import addresses, statefolder
 
 
 class Running(NamedTuple):
@@ -20,12 +16,18 @@ class Running(NamedTuple):
 
 def lock_holder(state: str) -> int | None:
     """The pid of the daemon that serves this state folder. The pid that is written in the file may be stale."""
+    pid = statefolder.locking_pid(state)
+    return pid if pid and pid > 0 else None
+
+
+def socket_of(pid: int) -> str | None:
+    """Where a daemon listens, whatever folders it was given: it holds its state folder's lock open."""
     try:
-        with open(f"{state}/{addresses.LOCK}", "rb") as lock:
-            kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(lock, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0)))
-    except OSError:
+        files = psutil.Process(pid).open_files()
+    except psutil.Error:
         return None
-    return pid if kind != fcntl.F_UNLCK and pid > 0 else None
+    folders = (os.path.dirname(file.path) for file in files if os.path.basename(file.path) == addresses.LOCK)
+    return next((statefolder.announced_socket(state) for state in folders if lock_holder(state) == pid), None)
 
 
 def is_daemon(argv: list[str]) -> bool:

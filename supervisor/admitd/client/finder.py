@@ -6,7 +6,7 @@ import errno
 import os
 
 from admitd.cpython import socket
-from admitd.protocol import addresses
+from admitd.protocol import addresses, statefolder
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Wait
 
@@ -48,7 +48,8 @@ class Finder:
         self._fixed = socket or os.environ.get("ADMIT_SOCKET") or None
         self._private = False
         self._start, self._on_notice = start, on_notice
-        self._state = addresses.user_state()
+        self._usual_state = addresses.usual_user_state()
+        self._state = ""  # this host's, once a private daemon is looked for
 
     def link(self) -> Link:
         return Link(self.connect)
@@ -70,13 +71,14 @@ class Finder:
                     "the system daemon has been stopped; as root, run `systemctl start admitd.socket`, or remove "
                     f"{addresses.SYSTEM_SOCKET} if it is gone for good"
                 )
-        self._private = True
+        self._private, self._state = True, statefolder.user_state(self._usual_state)
         if private := (yield from self._connect_private()):
             return private
         if not self._start:
             raise NoDaemon("no daemon is running")
         from admitd.client.starter import start_daemon
 
+        self._state = statefolder.user_state(self._usual_state, claim=True)
         return (yield from start_daemon(self._state, self._connect_private, self._on_notice))
 
     def _connect_private(self) -> Op[socket.socket | None]:
@@ -87,11 +89,8 @@ class Finder:
 
     def _private_sockets(self) -> Iterator[str]:
         yield addresses.user_socket(self._state)
-        try:
-            with open(f"{self._state}/{addresses.LOCK}", "rb") as lock:
-                yield os.fsdecode(lock.read().split(b"\n")[1])
-        except (OSError, IndexError):
-            pass
+        if announced := statefolder.announced_socket(self._state):
+            yield announced
         yield f"{self._state}/socket"
         if not os.environ.get("XDG_RUNTIME_DIR") and not os.environ.get("XDG_STATE_HOME"):
             yield f"/run/user/{os.geteuid()}/admitd/socket"  # the user's socket unit, as seen from cron

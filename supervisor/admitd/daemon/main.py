@@ -17,7 +17,7 @@ from admitd.daemon.life import serve
 from admitd.daemon.parts import Site
 from admitd.daemon.settings import policy_for
 from admitd.host.memory import HostMemory
-from admitd.protocol import addresses
+from admitd.protocol import addresses, statefolder
 
 
 def parser() -> argparse.ArgumentParser:
@@ -37,7 +37,8 @@ def parser() -> argparse.ArgumentParser:
 
 def _site(options: argparse.Namespace) -> Site:
     system = options.system
-    state = os.path.abspath(options.state or (addresses.SYSTEM_STATE if system else addresses.user_state()))
+    state = options.state or (addresses.SYSTEM_STATE if system else None)
+    state = os.path.abspath(state or statefolder.user_state(claim=not options.check_config))
     if chosen := options.socket or os.environ.get("ADMIT_SOCKET"):
         sockets = [os.path.abspath(chosen)]
     elif system:

@@ -19,7 +19,8 @@ def _xdg(variable: str) -> str | None:
     return value if value.startswith("/") else None  # the specification has relative paths ignored
 
 
-def user_state() -> str:
+def usual_user_state() -> str:
+    """Hosts that share a home folder cannot all use it; `statefolder.user_state` gives this host's."""
     return f"{_xdg('XDG_STATE_HOME') or os.path.expanduser('~/.local/state')}/admitd"
 
 

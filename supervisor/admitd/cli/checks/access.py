@@ -5,7 +5,6 @@ import grp
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 
 from admitd.cli import daemons
 from admitd.cli.checks.finding import Finding, Level, sudo
@@ -106,8 +105,7 @@ def _end(system: str, uid: int, pids: list[int]) -> str:
         if _has_joined(uid):
             return f"{sudo()}runuser -u {shlex.quote(user(uid))} -- admit doctor  # it says how they end it"
         return _join(uid)
-    state = addresses.user_state()
-    if daemons.lock_holder(state) in pids:
-        with suppress(OSError, IndexError), open(f"{state}/{addresses.LOCK}", errors="surrogateescape") as lock:
-            return f"ADMIT_SOCKET={shlex.quote(lock.read().splitlines()[1])} admit shutdown"
-    return f"kill {' '.join(map(str, pids))}  # running jobs go on"
+    if sockets := list(filter(None, map(daemons.socket_of, pids))):
+        shutdowns = (f"ADMIT_SOCKET={shlex.quote(socket)} admit shutdown" for socket in sockets)
+        return f"{'; '.join(shutdowns)}  # it waits for the running jobs"
+    return "admit doctor  # again in a moment: that daemon is still starting, or already exiting"

@@ -84,7 +84,9 @@ def daemon(status: Json) -> Iterator[Finding]:
         yield Finding("daemon", Level.WARNING, problem["message"], problem["fix"])
     if status["version"] != __version__:
         message = f"the daemon is version {status['version']}, and this admit is {__version__}"
-        yield Finding("daemon", Level.WARNING, message, f"{operator}kill {status['pid']}  # jobs go on under the next")
+        restart = f"{sudo()}systemctl restart admitd  # it harms no job"
+        shutdown = f"{operator}admit shutdown  # it waits for the running jobs"
+        yield Finding("daemon", Level.WARNING, message, restart if status["system"] else shutdown)
     if status["draining"]:
         yield Finding("draining", Level.WARNING, "nothing new is admitted", f"{operator}admit drain --undo")
     if status["open_scopes"]:

@@ -10,7 +10,7 @@ from admitd.cli.glance import PATIENCE
 from admitd.cli.parse import Arguments
 from admitd.core.text import printable
 from admitd.host import cgroups
-from admitd.protocol import addresses
+from admitd.protocol import addresses, statefolder
 
 
 def main(arguments: Arguments) -> int:
@@ -28,7 +28,7 @@ def examine() -> list[Finding]:
     chosen = os.environ.get("ADMIT_SOCKET")
     system = chosen == addresses.SYSTEM_SOCKET if chosen else socket in ("usable", "down")
     config_file = addresses.SYSTEM_CONFIG if system else addresses.user_config()
-    ledger = f"{addresses.SYSTEM_STATE if system else addresses.user_state()}/ledger.db"
+    ledger = f"{addresses.SYSTEM_STATE if system else statefolder.user_state()}/ledger.db"
     # A socket unit takes the call even if its service can never start.
     hopeless = system and state.config(config_file, system=system)[1].level is Level.FAULT
     status, reached = access.reach(socket, PATIENCE / 10 if hopeless else PATIENCE)

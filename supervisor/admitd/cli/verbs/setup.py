@@ -19,7 +19,7 @@ from admitd.client.finder import Finder
 from admitd.core.errors import AdmitError
 from admitd.daemon import config
 from admitd.launch import detect
-from admitd.protocol import addresses
+from admitd.protocol import addresses, statefolder
 from admitd.protocol.ops import drive
 
 PATIENCE = 120
@@ -50,7 +50,7 @@ def _install(folder: Path) -> None:
     if not detect.has_pystemd():
         raise AdmitError(f"socket activation needs pystemd, which is not installed. Fix: {detect.INSTALL_PYSTEMD}")
     config.load(addresses.user_config())  # or a daemon that works would give way to one that cannot start
-    state = addresses.user_state()
+    state = statefolder.user_state(claim=True)
     rendered = units.render(units.daemon_command(), state, os.environ)
     with _no_self_start(state):
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ def _remove(paths: list[Path]) -> None:
     if not paths:
         print("no units of `admit setup` are installed")
         return
-    was_running = daemons.lock_holder(addresses.user_state())
+    was_running = daemons.lock_holder(statefolder.user_state())
     if startable := [path.name for path in paths if path.name != units.SLICE]:
         _systemctl("disable", "--now", *startable)
     for path in paths:
