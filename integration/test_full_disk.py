@@ -37,12 +37,12 @@ def test_running_and_queued_jobs_outlast_a_full_disk(sh, crash):
         assert refusal.returncode == 125
         assert f"{DISK}/admitd" in refusal.stderr
         assert "space" in refusal.stderr
+    assert "cannot write the ledger" in json.loads(sh("admit status --json").stdout)["ledger"]["error"]
     if crash:
         sh(f"pid=$(head -1 {DISK}/admitd/lock); kill -9 $pid; {until('! grep -qs ^State:.[RSD] /proc/$pid/status')}")
     end = sh("touch go; admit wait 1", check=False)
     assert end.returncode == 7, end.stderr
     assert "output was lost" in end.stderr
-    assert "cannot write the ledger" in json.loads(sh("admit status --json").stdout)["ledger"]["error"]
     assert sh(f"rm {DISK}/filler; admit wait 2 && admit logs 2").stdout == "queued\n"
     sh("admit shutdown; admit run -- true; test ! -e wrong; test $(wc -l <ran) = 1")
     assert json.loads(sh("admit show 1 --json").stdout)["exit_code"] == 7
@@ -58,7 +58,7 @@ def test_queued_job_waits_for_room_for_its_log(sh):
 
 
 def test_daemon_that_cannot_start_says_why(sh):
-    sh(f"admit run -- true; admit shutdown; {FILL}")
+    sh(f"admit run -- true; admit shutdown; rm -r {DISK}/admitd/ledger.db-reserve; {FILL}")
     refusal = sh("admit run -- true", check=False)
     assert refusal.returncode == 125
     assert "space" in refusal.stderr

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from admitd.core.lifecycle import FINAL
-from admitd.core.model import Job
+from admitd.core.model import Job, Outcome
 from admitd.core.scopes import Scope
 from admitd.ledger import schema
+from admitd.ledger.reserve import Reserve
 from admitd.ledger.writer import Writer
 from admitd.protocol.encoding import encode
 
@@ -48,7 +49,9 @@ class Ledger:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.writer = Writer(schema.open_ledger(path), path)
+        reserve = Reserve(path)
+        reserve.release(to_open=True)  # the first commit takes back what SQLite's files and the socket did not need
+        self.writer = Writer(schema.open_ledger(path), path, reserve)
         self._reader = schema.connect(path)
 
     def close(self) -> None:
@@ -62,7 +65,8 @@ class Ledger:
             row = job.id, job.ended if job.state in FINAL else None, handle_of(job), encode(job)
             connection.execute("REPLACE INTO executions VALUES (?, ?, ?, ?)", row)
 
-        self.writer.put(job.id, write, lazy=lazy)
+        # An end that was lost in a restart would be worked out anew, without its cause.
+        self.writer.put(job.id, write, lazy=lazy, vital=job.state in FINAL and job.outcome is not Outcome.REFUSED)
 
     def last_id(self) -> int:
         """Retention never removes the newest execution, so no id is given twice."""

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from threading import Thread
 
 from admitd.core.errors import LedgerFailed
+from admitd.ledger.reserve import Reserve
 
 Write = Callable[[sqlite3.Connection], object]
 
@@ -22,9 +23,11 @@ STREAK_LASTS = 0.1  # with no longer a gap than this
 
 
 class Writer:
-    def __init__(self, connection: sqlite3.Connection, path: str) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: str, reserve: Reserve | None = None) -> None:
         self._connection = connection
         self._path = path
+        self._reserve = reserve
+        self._may_use_reserve = False
         self._loop = asyncio.get_running_loop()
         self._urgent: dict[Hashable, Write] = {}
         self._lazy: dict[Hashable, Write] = {}
@@ -40,8 +43,12 @@ class Writer:
         self.error: LedgerFailed | None = None
         self.may_block: Callable[[], bool] = lambda: False
 
-    def put(self, row: Hashable, write: Write, *, lazy: bool = False) -> None:
-        """A later write to the same row replaces an earlier one. After a failure, writes are kept and tried again."""
+    def put(self, row: Hashable, write: Write, *, lazy: bool = False, vital: bool = False) -> None:
+        """A later write to the same row replaces an earlier one. After a failure, writes are kept and tried again.
+
+        If the disk is full, a `vital` write gets one more try with space from the reserve.
+        """
+        self._may_use_reserve |= vital
         if lazy and row not in self._urgent:
             self._lazy[row] = write
             self._later()
@@ -80,6 +87,8 @@ class Writer:
         self._commits.put(False)
         self._thread.join(30)
         self._connection.close()
+        if self._reserve:
+            self._reserve.refill()
 
     def _soon(self) -> None:
         if not self._scheduled and not self._committing:
@@ -132,13 +141,22 @@ class Writer:
         committed, callbacks, self._committing, self._current = self._committing, self._current, {}, []
         self.error = None
         if failure:
+            self._connection.rollback()
+            self._urgent = committed | self._urgent
+            may_use_reserve, self._may_use_reserve = self._may_use_reserve, False
+            if may_use_reserve and self._reserve and self._reserve.release():
+                self._next = callbacks + self._next
+                self._begin()
+                return
             self.error = LedgerFailed(
                 f"cannot write the ledger {self._path}: {failure}. Running jobs go on, and new ones are refused until "
                 "it can be written; check its disk's free space"
             )
-            self._connection.rollback()
-            self._urgent = committed | self._urgent
             self._later()
+        elif not self._urgent:
+            self._may_use_reserve = False
+        if self._reserve:
+            self._reserve.refill()
         if self._next or (self._urgent and not failure):
             self._soon()
         for callback in callbacks:
