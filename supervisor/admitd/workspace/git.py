@@ -18,6 +18,10 @@ _SETTINGS = (
     "core.ignoreStat=false",
     "core.trustctime=true",
     "core.checkStat=default",
+    # A worktree gets a reflog, to which git then appends whatever the repository's setting.
+    "core.logAllRefUpdates=true",
+    # A ref that saves commits is on disk before that reflog is deleted.
+    "core.fsync=reference",
 )
 _ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 

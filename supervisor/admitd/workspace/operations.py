@@ -156,6 +156,7 @@ class RemoveWorktree(Operation[Removal], frozen=True):
 
     It inspects first, and with any finding removes nothing and returns the findings as `kept`. Only `discard`, which is
     for the owner's explicit wish, skips that. A half-made or half-removed worktree needs no `discard`.
+    Without `discard`, commits that only its reflog leads to get refs under refs/admitd, whether or not it then goes.
     """
 
     lane = CLEANUP

@@ -150,6 +150,7 @@ class Removal(Result, frozen=True):
     scanned: Count = 0
     removed: Count = 0
     kept: Annotated[tuple[Kept, ...], Meta(max_length=MAX_KEPT)] = ()  # the first reasons; never empty unless gone
+    refs: Annotated[tuple[Text, ...], Meta(max_length=MAX_KEPT)] = ()  # the first that were made to save commits
 
 
 def text(value: str | bytes | BaseException) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from .commits import save_commits
 from .entry import CREATING, Entry, Stage
 from .git import Git
 from .kernel import HANDLE, opened
@@ -50,8 +51,17 @@ def create_worktree(operation: CreateWorktree) -> Worktree:
 
 def remove_worktree(operation: RemoveWorktree) -> Removal:
     worktree = operation.worktree
-    if not operation.discard and (work := inspect_worktree(InspectWorktree(worktree, operation.caches)).work):
-        return Removal(gone=False, kept=work)
+    if operation.discard:
+        return _remove(worktree)
+    work = inspect_worktree(InspectWorktree(worktree, operation.caches)).work
+    try:
+        refs = save_commits(worktree)
+    except (OSError, Failed) as error:
+        return Removal(gone=False, kept=work or (Kept(Why.ERROR, b"", text(error)),))
+    return replace(Removal(gone=False, kept=work) if work else _remove(worktree), refs=refs)
+
+
+def _remove(worktree: Worktree) -> Removal:
     with suppress(FileNotFoundError), opened(absolute(worktree.folder.path), HANDLE) as top:
         if not is_recorded(top, worktree.folder):
             return Removal(gone=False, kept=(Kept(Why.REPLACED, b""),))
