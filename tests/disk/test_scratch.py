@@ -4,7 +4,7 @@ from pathlib import Path
 from tests.disk.folders import blockers, gc, kept, listed, settled, then_wait
 from tests.harness import eventually
 
-FILL = 'echo "$TMPDIR"; ls -A "$TMPDIR"; mkdir "$TMPDIR/a"; seq 999 > "$TMPDIR/a/b"; chmod 0 "$TMPDIR/a"'
+FILL = 'cd "$TMPDIR"; pwd -P; ls -A; mkdir a; seq 999 > a/b; chmod 0 a'
 
 
 def test_each_way_to_run_gets_a_fresh_folder_that_goes_with_the_job(daemon):
@@ -23,7 +23,7 @@ def test_each_way_to_run_gets_a_fresh_folder_that_goes_with_the_job(daemon):
 
 def test_it_stays_until_the_last_process_is_gone(daemon):
     gate = daemon.folder / "gate"
-    script = f'(until [ -e {gate} ]; do sleep 0.05; done) >/dev/null 2>&1 & echo "$TMPDIR"'
+    script = f'(until [ -e {gate} ]; do sleep 0.05; done) >/dev/null 2>&1 & realpath "$TMPDIR"'
     folder = Path(daemon.admit("run", "--scratch", "--keep-background", "--", "sh", "-c", script).stdout.strip())
     assert kept(gc(daemon)["workspaces"]) == {str(folder): "a live execution uses it"}
     assert "stop it first" in daemon.admit("workspace", "discard", 1, status=125).stderr

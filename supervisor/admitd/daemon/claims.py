@@ -10,6 +10,7 @@ from admitd.core.text import from_wire, printable, to_wire
 from admitd.daemon.engine import Engine
 from admitd.daemon.peer import Peer
 from admitd.daemon.workspaces import Workspaces
+from admitd.host import mounts
 from admitd.workspace import operations
 from admitd.workspace.operations import Operation, R
 from admitd.workspace.results import Failure, Filesystem, Location, Problem
@@ -37,6 +38,25 @@ class Claims:
             await self._claim(job, from_wire(folder) if folder else self._folder(job, peer))
         if request.scratch and asked:
             await self._claim(job, self._workspaces.home(job.owner))
+
+    def check_view(self, job: Job, peer: Peer) -> None:
+        """The daemon measures and makes folders in its own mount namespace, so the caller must see the same ones."""
+        paths = [path for path in (job.request.path, job.worktree, *(claim.path for claim in job.disks)) if path]
+        if job.disks and not (job.request.path or job.worktree or job.request.worktree):
+            paths.append(to_wire(self._folder(job, peer)))
+        for path in dict.fromkeys(paths):
+            if not mounts.shares_path(peer.pid, from_wire(path)):
+                raise InvalidRequest(
+                    f"the daemon cannot tell that {printable(path)} is the same place in your mount namespace as in "
+                    "its own; leave out the disk and workspace options, or ask from outside the container or sandbox"
+                )
+        if job.request.scratch:
+            home = self._workspaces.home(job.owner)
+            if not mounts.shares_path(peer.pid, home, to_write=True):
+                raise InvalidRequest(
+                    f"scratch folders are made in {printable(to_wire(home))}, which is hidden or read-only in your "
+                    "mount namespace; leave out --scratch, or mount that folder at the same path"
+                )
 
     def _reuse(self, job: Job, id: int) -> None:
         record = self._workspaces.records.get(id)

@@ -100,6 +100,7 @@ class Cleanup:
     async def _clean_workspaces(self, this: Pass) -> None:
         """Removals run on their own, side by side, so a slow one holds up neither the rotation nor another caller."""
         workspaces, now = self._workspaces, self._engine.loop.time()
+        workspaces.renew_shortcuts()
         self._failed = {id: when for id, when in self._failed.items() if now - when < RETRY}
         records = [each for each in workspaces.records.values() if not this.only or each.owner.uid == this.only.uid]
         begun: dict[asyncio.Future[Removal | None], Record] = {}
@@ -220,7 +221,7 @@ class Cleanup:
 
     def _ended_long_ago(self, id: int) -> bool:
         job = self._engine.records.find(id)
-        return job is None or self._engine.now() - (job.ended or 0) > self._engine.config.history.logs
+        return job is None or (job.ended or 0) < self._engine.now.cutoff(self._engine.config.history.logs)
 
     @staticmethod
     async def _unlink_all(paths: list[str], this: Pass) -> None:
@@ -230,18 +231,20 @@ class Cleanup:
 
     async def _clean_history(self, this: Pass) -> None:
         engine, history = self._engine, self._engine.config.history
+        engine.now.note()
         await engine.ledger.writer.flush()
         now, newest, cursor = engine.now(), engine.ledger.last_id(), self._history_cursor
+        expired, key_expired = engine.now.cutoff(history.keep), engine.now.cutoff(KEY_KEPT)
         for _ in range(MAX_BATCHES):
             rows = engine.ledger.ended_after(cursor, BATCH)
-            due = [row for row in rows if row.id <= newest - history.executions or now - row.ended > history.keep]
+            due = [row for row in rows if row.id <= newest - history.executions or row.ended < expired]
             needed = {newest, *(record.execution for record in self._workspaces.records.values())}
             ids = [
                 row.id
                 for row in due
                 if row.id not in needed
                 and row.id not in engine.books.jobs
-                and (not row.keyed or now - row.ended > KEY_KEPT)
+                and (not row.keyed or row.ended < key_expired)
             ]
             this.report.scanned += len(rows)
             this.remove(None, len(ids))
@@ -255,7 +258,7 @@ class Cleanup:
             await asyncio.sleep(0)
         if not this.dry_run:
             self._history_cursor = cursor
-        for key in engine.ledger.sizes_before(now - history.sizes, 10 * BATCH):
+        for key in engine.ledger.sizes_before(engine.now.cutoff(history.sizes), 10 * BATCH):
             this.remove(None)
             if not this.dry_run:
                 engine.books.sizes.peaks.pop(key, None)

@@ -15,8 +15,9 @@ from admitd.core.errors import LaunchFailed, LedgerFailed
 from admitd.core.lifecycle import FINAL
 from admitd.core.model import Job, Owner
 from admitd.core.text import from_wire, printable, to_wire
-from admitd.daemon import journal
+from admitd.daemon import journal, shortcuts
 from admitd.daemon.engine import Engine
+from admitd.host import mounts
 from admitd.workspace import operations
 from admitd.workspace.operations import Operation, R
 from admitd.workspace.pool import Credentials, Workers
@@ -43,6 +44,7 @@ class Record(Struct, kw_only=True):
     kept: list[str] = []
     has_work: bool = False
     discard: bool = False
+    shortcut: bytes = b""  # the link through which a scratch folder with a long path is reached
 
     @property
     def worktree(self) -> Worktree:
@@ -103,12 +105,29 @@ class Workspaces:
                 await self._build(record, job)
             assert record.folder
             if kind == "scratch":
-                job.scratch = to_wire(record.folder.path)
+                job.scratch = to_wire(self._tmpdir(record, job))
             else:
                 job.worktree = to_wire(record.folder.path)
                 if job.prefix and not await self._has_directory(job):
                     job.notes.append(f"{printable(job.prefix)} is not in the commit, so the job starts at its top")
                     job.prefix = ""
+
+    @staticmethod
+    def _tmpdir(record: Record, job: Job) -> bytes:
+        """A caller with a /tmp of its own cannot use the shortcut."""
+        if record.shortcut and (job.caller is None or mounts.shares_path(job.caller.pid, record.shortcut)):
+            return shortcuts.make(record.shortcut, record.path)
+        return record.path
+
+    def renew_shortcuts(self) -> None:
+        for id in self.in_use():
+            if (record := self.records.get(id)) and record.shortcut and record.phase == "ready":
+                shortcuts.make(record.shortcut, record.path)
+
+    def scratch_of(self, job: Job) -> str | None:
+        """The real path of the job's scratch folder. `job.scratch` may go through a shortcut."""
+        records = (self.records[id] for id in job.workspaces if id in self.records)
+        return next((to_wire(record.path) for record in records if record.kind == "scratch"), None)
 
     async def _has_directory(self, job: Job) -> bool:
         found = await self.attempt(job.owner, operations.Identify(from_wire(job.directory or "")))
@@ -142,7 +161,11 @@ class Workspaces:
             found = "; ".join(record.kept[:3])
             return f"it holds unsaved work ({found}); `admit workspace discard {record.id}` removes it"
         job = engine.records.find(record.execution)
-        if job and durable.keeps_workspace(job) and engine.now() - (job.ended or 0) < engine.config.workspaces.grace:
+        if (
+            job
+            and durable.keeps_workspace(job)
+            and (job.ended or 0) > engine.now.cutoff(engine.config.workspaces.grace)
+        ):
             return f"execution {job.id} can still be resumed"
         return None
 
@@ -154,8 +177,19 @@ class Workspaces:
             was_ready, result = record.phase == "ready", await self._remove(record)
             if isinstance(result, Failure):
                 was_ready, result = False, Removal(gone=False, kept=(Kept(Why.ERROR, b"", result.message),))
+            self._tell_of_refs(record, result.refs)
             self._conclude(record, result, was_ready=was_ready)
             return result
+
+    def _tell_of_refs(self, record: Record, refs: tuple[str, ...]) -> None:
+        if refs and (job := self._engine.records.find(record.execution)):
+            names = ", ".join(refs[:3]) + (", and more beside them" if len(refs) > 3 else "")
+            note = printable(
+                f"commits that were left on no branch are saved in {to_wire(record.repository)} as {names}"
+            )
+            if note not in job.notes:
+                job.notes.append(note)
+                self._engine.records.save(job)
 
     async def _remove(self, record: Record) -> Removal | Failure:
         if record.folder is None and (failure := await self._create_folder(record)):
@@ -192,11 +226,15 @@ class Workspaces:
         return operations.RemoveWorktree(record.worktree, self._engine.config.workspaces.caches, record.discard)
 
     def _plan(self, job: Job, kind: Kind) -> Record:
-        path = self.home(job.owner) + f"/{job.id}-{kind}-{secrets.token_hex(4)}".encode()
+        # A scratch folder's name is short, for the sake of sockets. A worktree's must be unique in its repository.
+        suffix = secrets.token_hex(2) if kind == "scratch" else f"worktree-{secrets.token_hex(4)}"
+        path = self.home(job.owner) + f"/{job.id}-{suffix}".encode()
         self.last_id += 1
         record = Record(id=self.last_id, kind=kind, owner=job.owner, execution=job.id, path=path)
         if kind == "worktree":
             record.repository, record.commit = from_wire(job.repository or ""), job.commit or ""
+        else:
+            record.shortcut = shortcuts.name_for(path)
         self.records[record.id] = record
         job.workspaces.append(record.id)
         self.track(job)
@@ -239,6 +277,8 @@ class Workspaces:
         await self._engine.synced()
 
     def _forget(self, record: Record, detail: str) -> None:
+        if record.shortcut:
+            shortcuts.remove(record.shortcut, record.path)
         del self.records[record.id]
         self._locks.pop(record.id, None)
         self._engine.ledger.forget_workspace(record.id)
