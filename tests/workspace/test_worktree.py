@@ -312,7 +312,7 @@ def test_a_crash_at_each_step_of_removal(repo, top):
 
 
 def test_work_done_after_an_interrupted_removal_is_kept(top, worktree):
-    assert crashes(6, remove_worktree, RemoveWorktree(worktree))
+    assert crashes(9, remove_worktree, RemoveWorktree(worktree))
     sh(top, "sleep 0.02; echo new > notes")  # file times advance by the kernel's tick
     kept = remove_worktree(RemoveWorktree(worktree)).kept
     assert [(finding.why, finding.path) for finding in kept] == [(Why.CHANGED, b"notes")]
