@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from admitd.protocol.framing import Framer, Oversized
 
 LIMIT = 20
-bodies = st.binary(max_size=LIMIT).map(lambda data: data.replace(b"\0", b"x"))
+bodies = st.binary(max_size=LIMIT).map(lambda data: data.replace(b"\0", b"x").lstrip(b" "))
 
 
 def framed(pieces):

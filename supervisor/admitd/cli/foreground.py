@@ -8,7 +8,7 @@ from admitd import syscalls
 from admitd.cli import calls, ending, terminal
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Run
-from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted
+from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown
 from admitd.cpython import signal
 from admitd.host.files import try_read
 from admitd.keeper import attached, process
@@ -61,17 +61,26 @@ class Foreground(Run):
         self._ends = {number for number in _ASKS_TO_END if signal.getsignal(number) != signal.SIG_IGN}  # see nohup
         self._keepers: list[int] = []
         self._said: list[str] = []  # the notes that this attempt began with
-        if not arguments.get("quiet"):
-            self.on_update = terminal.show_waiting
+        self._parting: Json | None = None  # the execution, as a daemon that is shutting down has left it
+        if not arguments.get("quiet") or arguments.get("json"):
+            self.on_update = self._updated
+
+    def _updated(self, reply: Json) -> None:
+        execution = reply["execution"]
+        if execution["ended"] is not None or execution["detached"]:
+            self._parting = execution
+        if execution["ended"] is None and not self._arguments.get("quiet"):
+            terminal.show_waiting(reply)
 
     def main(self) -> int:
         try:
             result = drive(self.run())
-        except (Blocked, Cancelled, DeadlineExceeded, NotAdmitted) as error:
+        except (Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown) as error:
             if error.id is None or not self._arguments.get("json"):
                 raise
             terminal.say(error.message)
-            self._tell(drive(self.link.call("Show", {"id": error.id}))["execution"])
+            parting = self._parting if isinstance(error, Cancelled | ShuttingDown) else None
+            self._tell(parting or drive(self.link.call("Show", {"id": error.id}))["execution"])
             return error.exit_status
         execution, end, quiet = result.execution, result.exit, bool(self._arguments.get("quiet"))
         command = self.command.placed(execution)
@@ -147,6 +156,11 @@ class Foreground(Run):
         finally:
             process.restore_signals(mask)
             # The command has ended, and a second Ctrl-C should not keep that from being recorded.
+            for number in self._ends:
+                signal.signal(number, lambda *_: self.link.hurry())
+            self._caught(signals)
+            if self._end_asked:
+                self.link.hurry()
             for number in _PASSED_ON if self._may_retry else TERMINAL_STOPS:
                 signal.signal(number, before[number] or signal.SIG_DFL)
             os.close(signals)

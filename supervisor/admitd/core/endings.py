@@ -6,7 +6,7 @@ from admitd.core.quantities import format_size, format_time
 
 ABANDONED = Verdict(Outcome.STOPPED, "its caller went away")
 SHUT_DOWN = Verdict(Outcome.STOPPED, "the daemon was shut down")
-INPUT_SPENT = "it was not retried, because input from a pipe cannot be given again; give it a file instead"
+INPUT_SPENT = "it was not retried, because input that it may have read cannot be given again; give it a file instead"
 _LAPSED = "the reservation lapsed"
 
 

@@ -71,6 +71,11 @@ class Callers:
             self.detach(effect.job)
 
     def _died(self, caller: Holder) -> None:
-        for job in self._forget(caller):
-            self.abandon(job)
+        """A daemon that was held up finds a caller's last report and its death together, and the report goes first."""
+        self._engine.loop.call_soon(self._abandon_all, caller, self._forget(caller))
+
+    def _abandon_all(self, caller: Holder, jobs: list[Job]) -> None:
+        for job in jobs:
+            if job.caller == caller:
+                self.abandon(job)
         self._engine.settle()

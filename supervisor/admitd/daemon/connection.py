@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -63,6 +64,11 @@ class Call:
         self._connection.hold_open()
 
     @property
+    def is_abandoned(self) -> bool:
+        """The caller wanted a reply, and has closed its connection in both directions without one."""
+        return not self.oneway and self._connection.is_closed_by_peer
+
+    @property
     def is_waiting(self) -> bool:
         return self._sleeper is not None and not self._sleeper.done()
 
@@ -108,6 +114,14 @@ class Connection(asyncio.BufferedProtocol):
     def is_answering(self) -> bool:
         """A reply is on its way, as opposed to a call that waits."""
         return self._congested or (self.call is not None and not self.call.is_waiting)
+
+    @property
+    def is_closed_by_peer(self) -> bool:
+        if self._transport is None:
+            return True
+        poll = select.poll()
+        poll.register(self._transport.get_extra_info("socket").fileno(), select.POLLHUP)
+        return bool(poll.poll(0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)

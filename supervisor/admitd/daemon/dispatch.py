@@ -11,12 +11,12 @@ import msgspec
 
 from admitd import __version__
 from admitd.core.errors import LedgerFailed
-from admitd.daemon.connection import Call, VarlinkError
+from admitd.daemon.connection import Call, HungUp, VarlinkError
 from admitd.daemon.methods import asking, breaking, holding, looking, operating, steps
 from admitd.daemon.parts import Daemon
 from admitd.protocol.encoding import encode
 from admitd.protocol.framing import INTERFACE
-from admitd.protocol.methods import METHODS, Parameters
+from admitd.protocol.methods import METHODS, AdmitGroup, Parameters, Withdraw
 
 SERVICE = "org.varlink.service"
 
@@ -117,7 +117,15 @@ def dispatch(daemon: Daemon, call: Call, frame: bytes) -> Awaitable[object]:
         parameters = _parameters(message.parameters, kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _invalid(error) from None
+    if _asks_with_token(parameters) and call.is_abandoned:
+        raise HungUp  # its caller gave up on a daemon that did not answer, and has told its user so
     return handler(daemon, call, parameters)
+
+
+def _asks_with_token(parameters: msgspec.Struct) -> bool:
+    """Whether this is a request for work from a caller that repeats it for as long as it wants the work done."""
+    requests = parameters.requests if isinstance(parameters, AdmitGroup) else [parameters]
+    return not isinstance(parameters, Withdraw) and any(getattr(request, "token", None) for request in requests)
 
 
 def _parameters(raw: msgspec.Raw, kind: type[msgspec.Struct]) -> msgspec.Struct:

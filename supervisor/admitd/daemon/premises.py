@@ -45,7 +45,10 @@ def activated() -> list[socket.socket]:
         from pystemd.daemon import LISTEN_FDS_START, listen_fds
     except ImportError:
         raise AdmitError("socket activation needs pystemd: pip install 'admitd[systemd]'") from None
-    return [socket.socket(fileno=LISTEN_FDS_START + index) for index in range(listen_fds(True))]
+    listeners = [socket.socket(fileno=LISTEN_FDS_START + index) for index in range(listen_fds(True))]
+    for listener in listeners:
+        listener.listen(_BACKLOG)  # SO_PEERCRED names the last process to listen, so callers can see if it is stopped
+    return listeners
 
 
 def turn_away(listeners: list[socket.socket], message: str) -> None:

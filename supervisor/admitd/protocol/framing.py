@@ -19,7 +19,11 @@ class Framer:
         return len(self._buffer)
 
     def feed(self, data: "bytes | memoryview") -> None:
+        """Spaces between messages are how a caller learns that its connection is read, and they do not add up."""
         self._buffer += data
+        if self._buffer.startswith(b" "):
+            self._buffer = self._buffer.lstrip(b" ")
+            self._searched = 0
 
     def next(self) -> "bytes | None":
         end = self._buffer.find(0, self._searched)

@@ -206,11 +206,19 @@ async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, g
                 engine.scheduler.stop(job, Verdict(Outcome.REFUSED, str(error)), engine.now())
         engine.settle()
         raise
+    if not grouped:
+        _tell_before_exit(daemon, call, jobs[0])
     for job in jobs:
         if job.state is State.CANCELLED:
             raise endings.refusal(job)
         if job.detached != was_detached:
             raise ShuttingDown(f"the daemon was shut down; the next one runs execution {job.id}, as submitted", job.id)
+
+
+def _tell_before_exit(daemon: Daemon, call: Call, job: Job) -> None:
+    """The error that follows has only the id, and a daemon that is shutting down may be gone before it is asked."""
+    if daemon.intake.closed and (job.state is State.CANCELLED or job.detached):
+        call.update(_reply(daemon, call, job))
 
 
 async def _wait(
@@ -248,5 +256,6 @@ async def _join(daemon: Daemon, call: Call, job: Job, request: Request, began: f
     if job.has_run or job.ticket or job.state not in (*FINAL, State.WAITING):
         return True
     if job.outcome is Outcome.STOPPED and job.verdict != ABANDONED:
+        _tell_before_exit(daemon, call, job)
         raise endings.refusal(job)
     return job.state is State.RELEASED and not job.request.command

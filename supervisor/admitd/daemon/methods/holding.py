@@ -1,5 +1,6 @@
 """Binding and ending: Bind, Start, Transfer, Finish, Clear, Cancel, Stop, Withdraw, Wake, Wait and Recover."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -27,10 +28,10 @@ async def _answer(daemon: Daemon, call: Call, job: Job) -> One:
     return One(views.execution(daemon.engine, job, call.peer))
 
 
-async def _answer_anyway(daemon: Daemon, call: Call, job: Job) -> One:
+async def _answer_anyway(daemon: Daemon, call: Call, job: Job, most: float = TIDY_WAIT) -> One:
     """For an end, which has happened whether or not the ledger's disk has room for it yet."""
     engine = daemon.engine
-    await engine.until(call, lambda: job.id not in engine.tidying, [job.id], TIDY_WAIT)
+    await engine.until(call, lambda: job.id not in engine.tidying, [job.id], min(most, TIDY_WAIT))
     with suppress(LedgerFailed):
         await engine.synced()
     return One(views.execution(engine, job, call.peer))
@@ -185,14 +186,15 @@ async def wake(daemon: Daemon, call: Call, parameters: ById) -> Nothing:
 
 
 async def wait(daemon: Daemon, call: Call, parameters: methods.Wait) -> One:
+    clock = daemon.engine.loop.time
+    deadline = clock() + (math.inf if parameters.timeout is None else parameters.timeout)
     job = daemon.engine.records.get(parameters.id, call.peer)
     over = (*FINAL, State.ATTENTION_REQUIRED)
     await daemon.engine.until(call, lambda: job.state in over, [job.id], parameters.timeout)
     if job.outcome is Outcome.UNKNOWN and job.holders and not job.supervised:
-        left = (job.ended or 0) + CLEAR_WAIT - daemon.engine.now()
-        left = left if parameters.timeout is None else min(left, parameters.timeout)
+        left = min((job.ended or 0) + CLEAR_WAIT - daemon.engine.now(), deadline - clock())
         await daemon.engine.until(call, lambda: job.reported, [job.id], left)
-    return await _answer_anyway(daemon, call, job)
+    return await _answer_anyway(daemon, call, job, deadline - clock())
 
 
 async def recover(daemon: Daemon, call: Call, parameters: methods.Recover) -> One:
