@@ -12,7 +12,8 @@ from admitd.core.quantities import format_size
 from admitd.daemon.config import Limits
 from admitd.daemon.journal import log
 from admitd.daemon.peer import Peer
-from admitd.protocol.encoding import encode
+from admitd.protocol.encoding import encode_reply
+from admitd.protocol.escaping import unescape
 from admitd.protocol.framing import INTERFACE, Framer, Oversized
 
 _INBOX = memoryview(bytearray(1 << 16))  # for all connections, since what is read is copied at once
@@ -154,7 +155,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def send(self, message: object) -> None:
         if self._transport and not self._transport.is_closing():
-            (self._unsent.extend if self._congested else self._transport.write)(encode(message) + b"\0")
+            (self._unsent.extend if self._congested else self._transport.write)(encode_reply(message))
             if self._congested:
                 self._account_for_buffers()
 
@@ -162,7 +163,7 @@ class Connection(asyncio.BufferedProtocol):
         """Say why, if that can be sent at once, and drop the connection with all that it holds."""
         if transport := self._transport:
             if not self._congested and not transport.is_closing():
-                transport.write(encode(error_reply(LimitReached(message))) + b"\0")
+                transport.write(encode_reply(error_reply(LimitReached(message))))
             self._let_go()
             transport.abort()
 
@@ -220,7 +221,7 @@ class Connection(asyncio.BufferedProtocol):
                 raise LimitReached(f"you have {most} unfinished calls ([limits] calls); try again shortly")
             if self.account.asked > (most := self.account.limits().requests) and call.size > _SMALL_CALL:
                 raise LimitReached(f"your unfinished calls take {format_size(most)} ([limits] requests); let some end")
-            answer = self._dispatch(call, frame)
+            answer = self._dispatch(call, unescape(frame))
             del frame  # a call may wait for days
             reply = {"parameters": await answer}
         except AdmitError as error:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from admitd.core.errors import AdmitError, CannotStart
 from admitd.daemon.connection import error_reply
 from admitd.protocol.addresses import LOCK, unix_socket
-from admitd.protocol.encoding import encode
+from admitd.protocol.encoding import encode_reply
 
 GROUP = "admit"
 _BACKLOG = 4096
@@ -53,7 +53,7 @@ def activated() -> list[socket.socket]:
 
 def turn_away(listeners: list[socket.socket], message: str) -> None:
     """Tell the callers that wait why the daemon cannot start. Left queued, they would have it started for ever."""
-    reply = encode(error_reply(CannotStart(f"the daemon could not start: {message}"))) + b"\0"
+    reply = encode_reply(error_reply(CannotStart(f"the daemon could not start: {message}")))
     for listener in listeners:
         listener.setblocking(False)
         with suppress(BlockingIOError):

@@ -11,7 +11,7 @@ from admitd.daemon.config import Limits
 from admitd.daemon.connection import Account, Connection, Dispatch, error_reply
 from admitd.daemon.journal import log
 from admitd.daemon.peer import Peer
-from admitd.protocol.encoding import encode
+from admitd.protocol.encoding import encode_reply
 
 
 class Server:
@@ -63,7 +63,7 @@ class Server:
                 protocol = self._admit(Peer(connection))
             except AdmitError as refusal:
                 with connection, suppress(OSError):
-                    reply = encode(error_reply(refusal)) + b"\0"
+                    reply = encode_reply(error_reply(refusal))
                     connection.send(reply, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             else:
                 self._open(connection, protocol)

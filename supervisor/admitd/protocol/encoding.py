@@ -4,6 +4,8 @@ import json
 
 import msgspec
 
+from admitd.protocol.escaping import escape_reply
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -13,3 +15,8 @@ def encode(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
+
+
+def encode_reply(reply: object) -> bytes:
+    """As it is written to the socket, with the NUL that ends it."""
+    return escape_reply(encode(reply)) + b"\0"

@@ -6,7 +6,7 @@ import time
 
 from admitd.core.errors import ERRORS, AdmitError, DeadlineExceeded, InvalidRequest, LimitReached, NotAdmitted
 from admitd.cpython import socket
-from admitd.protocol import fastjson
+from admitd.protocol import escaping, fastjson
 from admitd.protocol.framing import INTERFACE, Framer
 from admitd.protocol.ops import Wait
 
@@ -133,7 +133,7 @@ class Link:
         message: Json = {"method": f"{INTERFACE}.{method}", "parameters": parameters}
         if more:
             message["more"] = True
-        data = memoryview(fastjson.dumps(message) + b"\0")
+        data = memoryview(escaping.escape_call(fastjson.dumps(message)) + b"\0")
         sock = yield from self.open()
         self._sent_at, self._has_stake = time.monotonic(), self.has_work or method in _ABOUT_OWN_JOB
         while data:
@@ -158,7 +158,7 @@ class Link:
             if not data:
                 raise Dropped
             self._framer.feed(data)
-        reply = fastjson.loads(frame)
+        reply = fastjson.loads(escaping.unescape(frame))
         if reply.get("error") == f"{INTERFACE}.CannotStart":
             if self._served:  # a caller that has a place or a job gives the operator time to mend it
                 raise Dropped
