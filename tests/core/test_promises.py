@@ -24,6 +24,7 @@ class Host(RuleBasedStateMachine):
         self.all = []
         self.proved = set()  # the attempts whose processes the test has declared gone
         self.reported = {}
+        self.nested = set()  # they were admitted without a slot, though they may outlive their parents
         self.watch_decisions()
 
     def watch_decisions(self):
@@ -75,10 +76,13 @@ class Host(RuleBasedStateMachine):
         self.ask(*map(self.world.draft, group))
 
     @precondition(lambda self: self.world.use)
-    @rule(index=picks, size=sizes)
-    def request_nested(self, index, size):
+    @rule(index=picks, size=sizes, detached=st.booleans())
+    def request_nested(self, index, size, detached):
         parent = self.world.books.jobs[self.pick(list(self.world.use), index)]
-        self.ask(self.world.draft(size, parent=parent, uid=parent.owner.uid))
+        if not parent.leftover:
+            job = self.world.draft(size, parent=parent, uid=parent.owner.uid, detached=detached)
+            self.nested.add(job.id)
+            self.ask(job)
 
     @precondition(lambda self: self.world.granted)
     @rule(index=picks, use=st.sampled_from([0, 10, 100]))
@@ -99,9 +103,21 @@ class Host(RuleBasedStateMachine):
     def exit(self, index, code):
         self.end(self.world.books.jobs[self.pick(list(self.world.use), index)], code)
 
+    @precondition(lambda self: self.world.use)
+    @rule(index=picks, code=st.sampled_from([0, 1]), use=st.sampled_from([1, 200]))
+    def exit_and_leave_processes(self, index, code, use):
+        world = self.world
+        job = world.books.jobs[self.pick(list(world.use), index)]
+        if not (job.verdict or job.leftover):
+            world.use[job.id], self.reported[job.id] = use * MIB, code
+            world.scheduler.report(job, code, None, world.now)
+            world.scheduler.leave_behind(job, use * MIB, "a server", world.now)
+            world.settle()
+
     def end(self, job, code):
         self.proved.add((job.id, job.attempt))
-        self.reported[job.id] = code
+        if not job.leftover:
+            self.reported[job.id] = code
         self.world.end(job, code)
 
     @precondition(lambda self: self.world.books.jobs)
@@ -130,7 +146,8 @@ class Host(RuleBasedStateMachine):
         holding, memory = [job for job in self.all if job.state in HOLDING], self.world.books.memory
         assert sum(job.reserved for job in holding) == memory.reserved <= POOL
         assert sum(job.claim for job in holding) == memory.claimed
-        assert sum(job.parent is None for job in holding) <= 6
+        assert sum(not job.leftover and job.id not in self.nested for job in holding) <= 6
+        assert sum(not job.leftover and job.parent is None for job in holding) == self.world.books.slots
 
     @invariant()
     def nothing_runs_before_it_is_admitted_and_recorded(self):

@@ -110,7 +110,7 @@ def test_nested_requests_go_ahead_of_top_level_work():
 def test_when_every_family_waits_on_a_child_the_youngest_request_is_refused():
     world = World(GIB)
     parents = [world.run(512 * MIB, use=400 * MIB) for _ in range(2)]
-    older, younger = (world.ask(500 * MIB, parent=parent) for parent in parents)
+    older, younger = (world.ask(500 * MIB, parent=parent, detached=False) for parent in parents)
     world.advance(1.5)
     assert (older.state, younger.outcome) == (State.WAITING, Outcome.REFUSED)
     world.end(parents[1], 125)
@@ -127,7 +127,7 @@ def test_a_nested_request_after_work_that_needs_its_parents_room_is_refused(limi
     world = World(**limit)
     parent = world.run(600 * MIB, use=10 * MIB)
     first = world.ask(600 * MIB)
-    nested = ask_after(ask_after(first), parent=parent)
+    nested = ask_after(ask_after(first), parent=parent, detached=False)
     sibling = world.run(50 * MIB, parent=parent)
     world.advance(5)
     assert nested.state is State.WAITING  # something is still at work
@@ -139,10 +139,10 @@ def test_a_nested_request_after_work_that_needs_its_parents_room_is_refused(limi
     assert first.state is State.RESERVED
 
 
-def test_a_nested_job_ends_with_its_parent_which_is_released_after_it():
+def test_a_nested_job_ends_with_a_parent_that_keeps_no_background_which_is_released_after_it():
     world = World(GIB)
-    parent = world.run(500 * MIB)
-    child = world.run(100 * MIB, parent=parent)
+    parent = world.run(500 * MIB, keep_background=False)
+    child = world.run(100 * MIB, parent=parent, detached=False)
     world.end(parent)
     assert (parent.state, child.verdict.outcome) == (State.ALLOCATED, Outcome.STOPPED)
     world.end(child, None)

@@ -49,14 +49,20 @@ def test_four_levels_of_nesting_complete_with_one_slot_and_the_whole_pool_held(s
     assert [(each["parent"], each["outcome"]) for each in executions] == [(id or None, "succeeded") for id in range(5)]
 
 
-def test_a_nested_job_borrows_from_its_parent_and_ends_with_it(daemon):
+def test_a_nested_job_borrows_from_its_parent_and_keeps_that_room_after_it(daemon):
     script = "admit submit -m 600M -- sleep 600; until [ -e go ]; do sleep 0.02; done"
     parent = daemon.spawn("run", "-m", "1G", "--", "sh", "-c", script)
     daemon.reaches(2, "ALLOCATED")
     assert daemon.show(1)["memory_reserved"] == 424 * MIB
     (daemon.work / "go").touch()
     assert parent.wait() == 0
-    assert (daemon.show(2)["outcome"], daemon.show(1)["memory_reserved"]) == ("stopped", 1024 * MIB)
+    assert (daemon.show(2)["state"], daemon.show(2)["parent"]) == ("ALLOCATED", None)
+    assert [daemon.call("Plan", memory=size * MIB)["fits"] for size in (424, 425)] == [True, False]
+
+
+def test_a_detached_job_that_its_parent_waits_for_and_can_never_spare_is_refused(daemon):
+    result = daemon.admit("run", "-m", "1G", "--", "sh", "-c", "admit wait $(admit submit -m 1G true)", status=125)
+    assert "every running job waits for a nested one" in result.stderr
 
 
 def test_a_nested_request_that_its_family_can_never_spare_is_refused(daemon):

@@ -10,7 +10,7 @@ import signal
 import pytest
 
 import admitd
-from tests.harness import eventually, is_alive, python
+from tests.harness import eventually, python
 from tests.restart.support import assert_nothing_held, ended, gated, let_go, running, submit
 
 
@@ -198,10 +198,3 @@ def test_new_ledger_does_not_inherit_old_logs(daemon):
         file.unlink()
     assert ended(daemon.start(), submit(daemon, ["echo", "new"]))["id"] == 1
     assert daemon.client().logs(1) == b"new\n"
-
-
-def test_what_a_nested_job_keeps_in_the_background_ends_with_its_parent(daemon):
-    nested = "admit run --keep-background -- sh -c 'sleep 600 >/dev/null 2>&1 & echo $! >pid'"
-    daemon.admit("wait", daemon.submit("--", "sh", "-c", nested))
-    assert not is_alive(int((daemon.work / "pid").read_text()))
-    assert daemon.show(2)["state"] == "RELEASED"

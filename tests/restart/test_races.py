@@ -136,8 +136,8 @@ def test_a_caller_that_died_before_its_call_was_read_holds_nothing(daemon):
 MISSES_ONCE = """
 import sys
 from admitd.daemon import main, watch
-look, missed = watch.Watch.has_processes, [False]
-watch.Watch.has_processes = lambda *arguments: missed.pop() if missed else look(*arguments)
+look, missed = watch.Watch._leave_behind, [None]
+watch.Watch._leave_behind = lambda *arguments: missed.pop() if missed else look(*arguments)
 del sys.argv[1:]
 sys.exit(main.main())
 """

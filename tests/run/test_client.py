@@ -161,8 +161,8 @@ def test_an_overrun_and_a_retry(shared, run):
     assert (result.returncode, result.stdout, result.execution.attempt) == (0, b"data", 2)
 
 
-def test_a_leftover_that_holds_the_pipe_does_not_hold_the_call(run):
-    result = run("sleep 600 & echo $!", shell=True, capture_output=True)
+def test_a_leftover_that_may_not_stay_does_not_hold_the_call_by_its_pipe(run):
+    result = run("sleep 600 & echo $!", shell=True, capture_output=True, keep_background=False)
     assert result.returncode == 0 and not is_alive(int(result.stdout))
 
 

@@ -185,24 +185,12 @@ until [ -s stray ] && grep -qx sleep "/proc/$(cat stray)/comm"; do sleep 0.01; d
 
 
 def test_a_stubborn_stray_is_gone_before_the_release(shared):
-    process = shared.spawn("run", "sh", "-c", STRAY)
+    process = shared.spawn("run", "--no-keep-background", "sh", "-c", STRAY)
     stray = pid_in(shared.work / "stray")
     eventually(lambda: not live(shared))
     assert not is_alive(stray)
     stderr = process.communicate(timeout=TIMEOUT)[1]
     assert process.returncode == 0 and f"sleep (pid {stray})" in stderr and len(stderr.splitlines()) == 1
-
-
-def test_keep_background_holds_the_budget_until_the_stray_ends(shared):
-    script = '( setsid "$@" >/dev/null 2>&1 & ); exit 3'
-    result = shared.admit(
-        "run", "-m", "1G", "--keep-background", "sh", "-c", script, "sh", *until_exists("go"), status=3
-    )
-    execution = one_in(shared, "ALLOCATED")
-    assert result.stderr == ""
-    shared.admit("run", "-m", "10M", "--max-wait", "1s", "true", status=75)
-    (shared.work / "go").touch()
-    assert shared.reaches(execution["id"], "RELEASED")["exit_code"] == 3
 
 
 def test_stop_ends_a_foreground_job(shared):

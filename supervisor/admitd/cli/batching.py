@@ -61,6 +61,7 @@ class Item:
         self.line, self._on_start = line, on_start
         self.wanted = wanted | {"key": f"{wanted['key']}:{line.number}"} if "key" in wanted else wanted
         self.output: dict[int, IO[bytes]] = {}
+        self.held: dict[int, int] = {}  # the pipes that its leftover processes still write to
         self.created, self.started = time.monotonic(), False
 
     def start(self) -> None:
@@ -179,6 +180,8 @@ class Batch:
         tally.waiting, tally.running = tally.waiting - (not item.started), tally.running - item.started
         tally.joined += joined
         tally.ended(item.line, outcome, remarks, item.output)
+        for number, pipe in item.held.items():
+            tally.pass_on(pipe, number)
         for file in item.output.values():
             file.close()
         self._feed()

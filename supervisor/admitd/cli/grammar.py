@@ -68,7 +68,8 @@ WANTS = (
 RUNS = (
     *WANTS,
     Option("retry", "N", "after a stop for memory, run again with twice the room, up to N times", kind=int),
-    Option("keep-background", None, "let processes outlive the command; they keep its budget"),
+    Option("keep-background", None, "let what the command leaves running live on, whatever the host's default is"),
+    Option("no-keep-background", None, "stop what the command leaves running, and say what that was"),
 )
 _PATH = Option("path", "PATH", "hold --disk and --inodes for this path, with no process")
 

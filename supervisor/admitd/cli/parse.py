@@ -50,6 +50,10 @@ class Arguments:
     def wants(self) -> Json:
         """The options that are fields of a request."""
         given = {name.replace("-", "_"): value for name, value in self.options.items() if name in _REQUEST_FIELDS}
+        if given.pop("no_keep_background", False):
+            if "keep_background" in given:
+                raise UsageError("--keep-background and --no-keep-background contradict each other; give one of them")
+            given["keep_background"] = False
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
 
     def explain(self, message: str) -> str:

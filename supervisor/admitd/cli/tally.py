@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING
 
 from admitd.cli import terminal
 from admitd.cli.lines import Line
+from admitd.client.relay import relay
 from admitd.core.quantities import format_time
 from admitd.core.text import shorten, to_wire
 
@@ -61,6 +62,14 @@ class Tally:
                     self._copy(file, number)
                 for remark in remarks:
                     terminal.say(f"line {line.number} ({shorten(to_wire(line.command), 60)}): {remark}")
+
+    def pass_on(self, pipe: int, number: int) -> None:
+        """What a line's leftover processes write from now on goes straight to descriptor `number`."""
+        if number in self._open:
+            relay(pipe, number)
+        else:
+            with open(os.devnull, "wb") as null:
+                relay(pipe, null.fileno())
 
     def say(self, message: str) -> None:
         with self._bar_hidden():

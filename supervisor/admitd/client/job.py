@@ -140,7 +140,7 @@ class Run:
         end = self._end = yield from self.supervise(child, execution)
         self._running = None
         try:
-            if self._parameters.get("keep_background"):
+            if self._parameters.get("keep_background", True):  # if the host says no, its daemon stops them
                 child.leave()
             execution = yield from self._finish(own, end)
         except AdmitError as error:

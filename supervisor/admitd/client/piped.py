@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from admitd import syscalls
 from admitd.client.job import Command, Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
 from admitd.keeper.process import inheritable_descriptors, is_inheritable
-from admitd.protocol.ops import Op, Wait
+from admitd.protocol.ops import Op, Wait, within
 
 if TYPE_CHECKING:
     from admitd.client.job import Child
@@ -21,7 +22,11 @@ Stream = int | IO[Any] | None  # as in subprocess
 
 
 class PipedRun(Run):
-    """What goes to a PIPE is collected in `captured`, afresh for each attempt."""
+    """What goes to a PIPE is collected in `captured`, afresh for each attempt.
+
+    As in subprocess, a pipe is read to its end, even if what the command left running holds it. A caller that will not
+    wait for that sets `held`, and gets those pipes there by stream number.
+    """
 
     def __init__(
         self,
@@ -40,12 +45,33 @@ class PipedRun(Run):
         self._pipes: dict[int, IO[bytes]] = {}
         self.captured: dict[int, IO[bytes]] = {}
         self.on_start: Callable[[Json], None] | None = None
+        self.held: dict[int, int] | None = None
+        self.cut_short = False  # a time limit ended the wait for the end of a pipe
+        self._started = 0.0
 
     def run(self) -> Op[Ending]:
         try:
-            return (yield from super().run())
+            ending = yield from super().run()
+            if ending.exit and not ending.execution["reason"] and ending.execution["outcome"] != "stopped":
+                yield from self._collect_the_rest()
+            return ending
         finally:
             self._drain()
+
+    def _collect_the_rest(self) -> Op[None]:
+        self._read_what_is_there()
+        if self.held is not None:
+            numbers = {id(sink): number for number, sink in self.captured.items()}
+            self.held.update((numbers[id(self._pipes.pop(fd))], fd) for fd in list(self._pipes))
+            return
+        timeout = self._parameters.get("timeout")
+        assert timeout is None or isinstance(timeout, int | float)
+        ends = [end for end in (self._deadline, None if timeout is None else self._started + timeout) if end]
+        try:
+            if self._pipes:
+                yield from within(min(ends) - time.monotonic(), self._pump()) if ends else self._pump()
+        except TimeoutError:
+            self.cut_short = True
 
     def spawn(self, command: Command, execution: "Json") -> Op["Child"]:
         self._drain()
@@ -59,6 +85,7 @@ class PipedRun(Run):
             return (yield from self._server.spawn(command, stdio))
 
     def supervise(self, child: "Child", execution: "Json") -> Op[Any]:
+        self._started = time.monotonic()
         if self.on_start:
             self.on_start(execution)
         return super().supervise(child, execution)
@@ -102,11 +129,14 @@ class PipedRun(Run):
             os.close(fd)
         return bool(data)
 
-    def _drain(self) -> None:
-        """A process that was allowed to stay may write for ever, so this takes only what a pipe can hold."""
+    def _read_what_is_there(self) -> None:
+        """A leftover process may write for ever, so this takes only what a pipe can hold."""
         for fd in list(self._pipes):
             for _ in range(16):
                 if not self._read(fd):
                     break
-            if self._pipes.pop(fd, None):
-                os.close(fd)
+
+    def _drain(self) -> None:
+        self._read_what_is_there()
+        while self._pipes:
+            os.close(self._pipes.popitem()[0])

@@ -24,7 +24,7 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
     """Sizes and times may be text or numbers. `spell` gives an option's name for an error."""
     found: Json = {}
     for name, value in options.items():
-        if value is None or value is False:
+        if value is None or (value is False and name != "keep_background"):
             continue
         try:
             if isinstance(value, str) and name in ("memory", "disk") and (percent := parse_percent(value)):

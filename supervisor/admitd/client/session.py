@@ -55,7 +55,7 @@ class Options(TypedDict, total=False):
     after: int | Sequence[int]
     needs: str | Sequence[str]
     uses: str | Sequence[str]
-    keep_background: bool
+    keep_background: bool | None
 
 
 class Completed(subprocess.CompletedProcess[Any]):
@@ -198,6 +198,9 @@ class Session:
             sink.seek(0)
             return io.TextIOWrapper(sink, encoding, errors).read() if text or encoding or errors else sink.read()
 
+        if run.cut_short:
+            limit = parameters.get("timeout") or parameters.get("deadline") or 0
+            raise subprocess.TimeoutExpired(args, limit, captured(1), captured(2))
         return _completed(args, command, ending, captured(1), captured(2), check=check)
 
     def submit(

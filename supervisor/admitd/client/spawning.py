@@ -12,6 +12,7 @@ from array import array
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
+from typing import Any
 
 from admitd import keeper, syscalls
 from admitd.client.job import Command
@@ -27,7 +28,9 @@ SHELL = b"/bin/sh"
 _SHELL_OWNS = frozenset({b"IFS", b"OPTIND", b"PPID", b"LINENO", b"admit_gate"})
 
 
-def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int], others: list[int]) -> int:
+def spawn_with(
+    argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: dict[int, int], others: list[int], **options: Any
+) -> int:
     """`fds` gives each of the child's descriptors its source, and `others` are those that it must not inherit."""
     high = max(*fds.values(), GATE) + 1  # they are first moved clear of each other
     actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, fd, high + i) for i, fd in enumerate(fds.values())]
@@ -35,7 +38,7 @@ def _spawn(argv: Sequence[bytes | str], environment: dict[bytes, bytes], fds: di
         actions += [(os.POSIX_SPAWN_DUP2, high + i, target), (os.POSIX_SPAWN_CLOSE, high + i)]
     limit = os.sysconf("SC_OPEN_MAX")  # the C library refuses to close one that was opened before this was lowered
     actions += [(os.POSIX_SPAWN_CLOSE, fd) for fd in others if fd not in fds and fd < limit]
-    return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=PYTHON_IGNORES)
+    return os.posix_spawn(argv[0], list(argv), environment, file_actions=actions, setsigdef=PYTHON_IGNORES, **options)
 
 
 class GatedChild:
@@ -47,7 +50,7 @@ class GatedChild:
         self._gate, theirs = control_pair(socket.SOCK_STREAM)
         try:
             fds = {**dict(enumerate(stdio)), GATE: theirs.fileno()}
-            self.pid = _spawn(self.argv(command), dict(command.environment), fds, inheritable)
+            self.pid = spawn_with(self.argv(command), dict(command.environment), fds, inheritable)
         except BaseException:
             self._gate.close()
             raise
@@ -183,5 +186,5 @@ class KeeperServer:
             ours, theirs = control_pair()
             with closing(theirs), open(os.devnull, "wb") as null:
                 fds = {0: theirs.fileno(), 1: null.fileno(), 2: null.fileno()}
-                self._server = _spawn(keeper.command("server"), {}, fds, inheritable_descriptors()), ours
+                self._server = spawn_with(keeper.command("server"), {}, fds, inheritable_descriptors()), ours
         return self._server[1]

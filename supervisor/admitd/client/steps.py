@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from admitd import syscalls
+from admitd.client.relay import relay
 from admitd.client.request import about_folder, current_folder
 from admitd.core.quantities import MAX_STEP_OUTPUT
 from admitd.core.text import to_wire
@@ -33,8 +34,12 @@ def step(
     write: Callable[[bytes], object],
     *,
     needs_output: bool,
+    target: int | None = None,
 ) -> Op[StepResult]:
-    """Its stdout goes to `write`. If that was too large to keep, a caller that `needs_output` has it run again."""
+    """Its stdout goes to `write`. If that was too large to keep, a caller that `needs_output` has it run again.
+
+    What its leftover processes write goes to the descriptor `target`. Without one, the step waits for that output.
+    """
     own = {"name": name, "command": [to_wire(word) for word in argv], **about_folder(current_folder())}
     answer = yield from link.call("BeginStep", own | {"needs": list(needs)})
     lost = answer["done"] and answer["output"] is None
@@ -42,7 +47,7 @@ def step(
         write(a2b_base64(answer["output"] or ""))
         return StepResult(0, replayed=True, output_lost=lost)
     try:
-        code, kept = yield from _run(argv, write)
+        code, kept = yield from _run(argv, write, target)
     except OSError:
         yield from link.call("EndStep", own | {"succeeded": False})
         raise
@@ -51,18 +56,23 @@ def step(
     return StepResult(code, replayed=False, output_lost=lost)
 
 
-def _run(argv: Sequence[bytes], write: Callable[[bytes], object]) -> Op[tuple[int, bytearray]]:
-    """It ends with the command, not with its pipe, which something that it left running may hold."""
+def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | None) -> Op[tuple[int, bytearray]]:
     kept = bytearray()
     with subprocess.Popen(argv, stdout=subprocess.PIPE, close_fds=False) as process:
         assert process.stdout
         pipe, pidfd = process.stdout.fileno(), syscalls.pidfd_open(process.pid)
         try:
             last_reads = 16  # what a pipe can hold
-            while last_reads and pipe in (ready := (yield Wait([pipe, pidfd]))) and (data := os.read(pipe, 1 << 16)):
+            sources = [pipe] if target is None else [pipe, pidfd]
+            while last_reads and pipe in (ready := (yield Wait(sources))):
+                if not (data := os.read(pipe, 1 << 16)):
+                    break
                 write(data)
                 kept += data[: MAX_STEP_OUTPUT + 1 - len(kept)]
                 last_reads -= pidfd in ready
+            else:
+                assert target is not None
+                relay(os.dup(pipe), target)
             while not (yield Wait([pidfd])):
                 pass
         except BaseException:

@@ -176,7 +176,8 @@ class Admission:
         """Nothing runs that this request could usefully wait for."""
         if job.parent is None:
             return not self.books.running
-        return all(child.state is State.WAITING for child in self.books.children.get(job.parent, {}).values())
+        siblings = self.books.children.get(job.parent, {}).values()
+        return all(each.state is State.WAITING or each.leftover for each in siblings)
 
     def _grant(self, jobs: list[Job], decision: Decision, now: float) -> None:
         books, memory, borrowed = self.books, self.books.memory, decision.borrowed

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Protocol
 
 from admitd.core import lifecycle
-from admitd.core.effects import Effect, Recorded, Stop
+from admitd.core.effects import Changed, Effect, Recorded, Stop
 from admitd.core.lifecycle import FINAL, HOLDING
 from admitd.core.memory import MemoryBudget
 from admitd.core.model import Blocker, Happening, Job, State, Verdict
@@ -37,6 +37,7 @@ class Books:
         self.jobs: dict[int, Job] = {}
         self.keys: dict[int, Keys] = {}
         self.running: dict[int, Job] = {}  # they hold memory, bound or not
+        self.leftovers: dict[int, Job] = {}  # their commands have ended: they hold what they use, and nothing else
         self.paused: dict[int, Job] = {}
         self.children: dict[int, dict[int, Job]] = {}
         self.waiting = 0
@@ -64,11 +65,33 @@ class Books:
             return
         job.ended = now
         del self.jobs[job.id], self.keys[job.id]
-        if job.parent is not None:
-            siblings = self.children[job.parent]
-            del siblings[job.id]
-            if not siblings:
-                del self.children[job.parent]
+        self._leave_parent(job)
+
+    def mark_leftover(self, job: Job, use: int, reserved: int, now: float) -> None:
+        """The job gives up its slot and what it was granted, and is counted at its `use`."""
+        self.memory.forget(job)  # while it is still counted as fixed or elastic
+        job.leftover = True
+        self._stop_running(job, now)
+        job.credit, job.reserved = use, reserved
+        self._index(job, now)
+
+    def reparent(self, job: Job, parent: int | None) -> None:
+        """A nested job outlives its parent. What it had borrowed from that parent becomes its own."""
+        job.loans.pop(job.parent or 0, None)
+        self._leave_parent(job)
+        job.parent = parent
+        if parent is not None:
+            self.children.setdefault(parent, {})[job.id] = job
+        elif job.id in self.running:
+            self.slots += 1
+        if job.state is State.WAITING:
+            self.queue.remove(job)
+            self.line_up(job)
+        self.effects.append(Changed(job))
+
+    def has_nested(self, id: int) -> bool:
+        """Whether the execution has nested jobs that it may be waiting for."""
+        return id in self.children and any(not job.leftover for job in self.children[id].values())
 
     def record(self, job: Job, what: Happening, detail: str, now: float) -> None:
         self.effects.append(Recorded(job, lifecycle.record(job, what, detail, now), job.outcome))
@@ -84,7 +107,7 @@ class Books:
 
     def recount(self, job: Job) -> None:
         """Call after any change to a running job's figures. A job with nested work mostly waits, so it is steady."""
-        self.memory.count(job, steady=job.id in self.children)
+        self.memory.count(job, steady=job.leftover or self.has_nested(job.id))
 
     def group(self, job: Job) -> list[Job]:
         return [self.jobs[id] for id in job.group if id in self.jobs] if job.group else [job]
@@ -115,6 +138,10 @@ class Books:
             self.waiting += 1
             self.line_up(job)
             return
+        if job.leftover:
+            self.leftovers[job.id] = job
+            self.recount(job)
+            return
         for rule in self.rules:
             rule.hold(job, now)
         if not job.weightless:
@@ -127,12 +154,23 @@ class Books:
             self.waiting -= 1
             self.queue.remove(job)
             return
+        if not self.leftovers.pop(job.id, None):
+            self._stop_running(job, now)
+        self.memory.forget(job)
+        self.paused.pop(job.id, None)
+        job.paused, job.credit = None, 0
+
+    def _stop_running(self, job: Job, now: float) -> None:
         for rule in self.rules:
             rule.let_go(job, now)
         if self.running.pop(job.id, None):
             self.slots -= job.parent is None
-            self.memory.forget(job)
-            self.paused.pop(job.id, None)
-            job.paused, job.credit = None, 0
             if not self.running:
                 self.idle_since = now
+
+    def _leave_parent(self, job: Job) -> None:
+        if job.parent is not None:
+            siblings = self.children[job.parent]
+            del siblings[job.id]
+            if not siblings:
+                del self.children[job.parent]

@@ -73,7 +73,7 @@ class Breaker:
                 self._changed(scope, f"execution {job.id} goes as the canary")
 
     def let_go(self, job: Job, now: float) -> None:
-        if job.request.uses and job.granted is not None and job.state is State.RELEASED:
+        if job.request.uses and job.granted is not None and (job.state is State.RELEASED or job.leftover):
             self._flights.append(Flight(job.id, covered(job), job.granted, now))
         for scope in self._covering(job):
             if scope.canary == job.id:

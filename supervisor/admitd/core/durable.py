@@ -47,6 +47,8 @@ def keeps_workspace(job: Job) -> bool:
 
 def check_resume(job: Job, command: tuple[str, ...], tenant: str | None, granted: Collection[str]) -> None:
     """`granted` is what the config gives by now, which may make a repair needless."""
+    if job.state not in FINAL and job.leftover:
+        raise WrongState(f"execution {job.id} has left processes running; first run `admit stop {job.id}`", job.id)
     if job.state not in FINAL:
         raise WrongState(f"execution {job.id} is still {job.state}; follow it with `admit wait {job.id}`", job.id)
     if job.ticket and not job.ticket.repaired and set(job.ticket.shortfall) - set(granted):

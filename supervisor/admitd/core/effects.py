@@ -34,7 +34,7 @@ class Resume(Struct):
 
 
 class Relimit(Struct):
-    """A loan moved a fixed job's limit to `job.reserved`."""
+    """A loan moved a fixed job's limit to `job.reserved`, or the limit is lifted for the job's leftovers."""
 
     job: Job
 

@@ -42,12 +42,14 @@ def refusal(job: Job) -> AdmitError:
 
 
 def summary(job: Job) -> str:
-    if job.verdict:
+    if job.verdict and not job.leftover:
         return f"{job.outcome}: {job.verdict.reason}"
     parts = [f"killed by signal {job.signal}" if job.signal else f"exit code {job.exit_code}"] if job.reported else []
     if job.evidence:
         parts.append("recovered on presented evidence")
-    if job.started is not None:
+    if job.leftover:
+        parts.append("and what it left running has ended")
+    elif job.started is not None:
         parts.append(f"peak {format_size(job.peak)} of {format_size(job.reserved)} reserved")
     return f"{job.outcome}: {', '.join(parts) or 'cleared with no process bound'}"
 
@@ -69,5 +71,5 @@ def reset(job: Job, now: float) -> None:
     job.reserved = job.peak = job.plateau = 0
     job.cpu = job.paused_for = 0
     job.gone = job.settled = job.kept = job.supervised = job.exec_failed = job.preparing = False
-    job.interrupted = job.input_spent = False
+    job.interrupted = job.input_spent = job.leftover = False
     job.busy = True

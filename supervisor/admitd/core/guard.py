@@ -33,6 +33,11 @@ def ahead(use: int) -> int:
     return use + max(use // 8, SMALLEST)
 
 
+def is_past(job: Job) -> bool:
+    """Leftovers reserve only what they use, so it takes more than a small drift to put them past that."""
+    return job.credit > (ahead(job.reserved) if job.leftover else job.reserved)
+
+
 class Guard:
     def __init__(self, books: Books) -> None:
         self.books = books
@@ -47,7 +52,7 @@ class Guard:
             self._cpu_at = now
         elastic = []
         for id in sorted(samples):
-            job = books.running.get(id)
+            job = books.running.get(id) or books.leftovers.get(id)
             if job is None or job.state is State.RESERVED:
                 continue
             usage, before = samples[id], (job.credit, job.settled, job.expected)
@@ -65,7 +70,8 @@ class Guard:
             elif job.enforcement == "sampled" and job.credit > job.reserved:
                 books.condemn(job, over_limit(job, books.policy.pool), now, at_once=True)
         if elastic:
-            self._follow(elastic, samples, now)
+            self._follow([job for job in elastic if not job.leftover], samples, now)
+            self._follow_leftovers([job for job in elastic if job.leftover], now)
             self._evict(elastic, now)
 
     def spare(self, job: Job, now: float, seconds: float) -> None:
@@ -116,14 +122,31 @@ class Guard:
                 self._resume(job, "as the largest, which always runs", now)
             elif self._would_stop_all(job):
                 self._resume(job, "as no other job is left to free room", now)
-            elif job.paused is None and now >= job.spared_until:
-                job.paused, job.pauses = now, job.pauses + 1
-                if not books.paused:
-                    self._progress = now
-                books.paused[job.id] = job
-                books.effects.append(Pause(job))
-                detail = f"uses {format_size(job.credit)} of {format_size(job.reserved)} reserved, with no room to grow"
-                books.record(job, Happening.PAUSED, detail, now)
+            else:
+                self._pause(job, now)
+
+    def _follow_leftovers(self, jobs: list[Job], now: float) -> None:
+        for job in jobs:
+            has_room = self.books.memory.room >= (0 if job.paused is None else SMALLEST)
+            if job.credit < job.reserved or (job.credit > job.reserved and has_room):
+                self._reserve(job, job.credit)
+            if not is_past(job):
+                self._resume(job, f"with {format_size(job.reserved)} reserved", now)
+            elif self._would_stop_all(job):
+                self._resume(job, "as no other job is left to free room", now)
+            else:
+                self._pause(job, now)
+
+    def _pause(self, job: Job, now: float) -> None:
+        books = self.books
+        if job.paused is None and now >= job.spared_until:
+            job.paused, job.pauses = now, job.pauses + 1
+            if not books.paused:
+                self._progress = now
+            books.paused[job.id] = job
+            books.effects.append(Pause(job))
+            detail = f"uses {format_size(job.credit)} of {format_size(job.reserved)} reserved, with no room to grow"
+            books.record(job, Happening.PAUSED, detail, now)
 
     def _grow(self, job: Job, kept: int, *, leads: bool) -> None:
         memory = self.books.memory
@@ -175,10 +198,10 @@ class Guard:
         if memory.claimed < self._claimed or any(job.busy and job.paused is None for job in books.running.values()):
             self._progress = now
         self._claimed = memory.claimed
-        past = [job for job in jobs if job.credit > job.reserved]
+        past = [job for job in jobs if is_past(job)]
         if not past:
             return
-        dying = sum(job.credit for job in books.running.values() if job.verdict)
+        dying = sum(job.credit for job in (books.running | books.leftovers).values() if job.verdict)
         use = memory.elastic_credit + memory.fixed - dying
         if use > policy.pool + policy.tolerance:
             why = f"jobs were using {format_size(use)} of the {format_size(policy.pool)} pool"

@@ -52,8 +52,21 @@ def record(job: Job, what: Happening, detail: str, now: float) -> Event:
     return event
 
 
+def has_result(job: Job) -> bool:
+    """Its outcome is final, though processes that its command left may still run."""
+    return job.state in FINAL or job.leftover
+
+
+def keeps_background(job: Job) -> bool:
+    """Whether what the job started may outlive it: it was allowed to, and the job ended by itself."""
+    by_itself = outcome_of(job) in (Outcome.SUCCEEDED, Outcome.FAILED) if job.supervised else not job.verdict
+    return job.request.keep_background is not False and by_itself
+
+
 def outcome_of(job: Job) -> Outcome:
     """A release never claims success: only a reported exit code of 0 does."""
+    if job.leftover and job.outcome:
+        return job.outcome
     if job.verdict:
         return job.verdict.outcome
     if job.evidence:
@@ -67,7 +80,7 @@ def exit_status(job: Job) -> int | None:
     """What `admit run` and `admit wait` exit with, as a shell would show it; None while there is no result."""
     if job.state not in FINAL and not job.reported:
         return None
-    if job.verdict and job.verdict.exit_status is not None:
+    if job.verdict and job.verdict.exit_status is not None and not job.leftover:
         return job.verdict.exit_status
     outcome = outcome_of(job)
     if job.reported and outcome in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.STOPPED):

@@ -23,6 +23,7 @@ class MemoryBudget:
         self.claimed = 0
         self.fixed = 0
         self.elastic_credit = 0
+        self.leftover = 0  # the claims of what ended commands left running
         self.moving: dict[int, int] = {}  # claims of the elastic jobs that have not settled
         self.moving_total = 0
         self.expected: dict[int, int] = {}  # of the same jobs
@@ -51,6 +52,7 @@ class MemoryBudget:
         self.reserved += sign * reserved
         self.credit += sign * credit
         self.claimed += claim
+        self.leftover += claim * job.leftover
         if job.elastic:
             self.elastic_credit += sign * credit
         else:
@@ -101,6 +103,8 @@ class MemoryBudget:
                 f"needs {format_size(size)} of memory, and {format_size(max(self.pool_room, 0))} of the "
                 f"{format_size(self.policy.pool)} pool is unclaimed"
             )
+            if self.leftover:
+                message += f" ({format_size(self.leftover)} is held by leftover processes; see `admit list`)"
             remedy = f"running jobs release {format_size(size - self.pool_room)}"
             found.append(Blocker("pool", message, remedy, size, self.pool_room))
         if size > self.host_room:

@@ -186,6 +186,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     cgroup: str | None = None
     enforcement: str | None = None
     gone: bool = False  # proved, but nested executions are still ending
+    leftover: bool = False  # processes outlived the command. Its result is final, and a verdict concerns only them
 
     # The end
     verdict: Verdict | None = None
@@ -218,7 +219,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def elastic(self) -> bool:
-        return self.fixed is None
+        return self.fixed is None or self.leftover
 
     @property
     def reported(self) -> bool:

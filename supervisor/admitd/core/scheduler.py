@@ -1,6 +1,6 @@
 """The core's front: the daemon reports what happened, then carries out `take_effects()`."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from random import Random
 
@@ -11,7 +11,7 @@ from admitd.core.admission import MEMORY_KINDS, Admission
 from admitd.core.books import Books
 from admitd.core.breaker import Breaker
 from admitd.core.disk import KINDS, DiskBudget
-from admitd.core.effects import Changed, Effect, Recorded
+from admitd.core.effects import Changed, Effect, Recorded, Relimit
 from admitd.core.errors import NeverFits
 from admitd.core.guard import Guard, Usage
 from admitd.core.lifecycle import BOUND, FINAL, FOR_MEMORY
@@ -38,6 +38,7 @@ class Scheduler:
         self.timers = Timers()
         self._dependents: dict[int, dict[int, Job]] = {}
         self._ended: deque[Job] = deque()
+        self.awaited: Counter[int] = Counter()  # by execution: the calls from inside a job that wait for its end
 
     def configure(self, policy: Policy, now: float) -> None:
         books = self.books
@@ -151,12 +152,27 @@ class Scheduler:
         if job.state is State.ATTENTION_REQUIRED:
             self.books.move(job, State.ALLOCATED, "its processes can be seen again", now)
 
+    def leave_behind(self, job: Job, use: int, names: str, now: float) -> None:
+        """The command has reported its end, and processes live on that take `use` bytes. Its result is now final."""
+        books, unborrowed = self.books, max(job.reserved - sum(job.loans.values()), 0)
+        self._conclude(job, now)
+        for child in list(books.children.get(job.id, {}).values()):
+            books.reparent(child, job.parent)
+        books.mark_leftover(job, use, min(use, unborrowed), now)
+        books.record(job, Happening.REPORTED, f"{job.outcome}, and left running: {names}", now)
+        if job.fixed is not None:
+            books.effects.append(Relimit(job))
+        self._ended.append(job)
+        self._settle(now)
+
     def release(self, job: Job, now: float) -> None:
-        """The job's tree is proved gone, or it never had one. Nested jobs end with it, and it waits for them."""
+        """The job's tree is proved gone, or it never had one. It waits for the nested jobs that must end with it."""
         job.gone = True
         verdict = Verdict(Outcome.STOPPED, f"its parent, execution {job.id}, ended")
         for child in list(self.books.children.get(job.id, {}).values()):
-            if child.state in BOUND:
+            if child.detached or (child.state in BOUND and not child.verdict and lifecycle.keeps_background(job)):
+                self.books.reparent(child, job.parent)
+            elif child.state in BOUND:
                 self.books.condemn(child, verdict, now)
             elif child.state not in FINAL:
                 self._cancel(child, verdict, now)
@@ -185,7 +201,8 @@ class Scheduler:
             self.books.move(member, State.CANCELLED, f"{verdict.outcome}: {verdict.reason}", now)
             self._ended.append(member)
 
-    def _release(self, job: Job, now: float) -> None:
+    def _conclude(self, job: Job, now: float) -> None:
+        """Fix the attempt's outcome, and learn from it."""
         books, gate = self.books, self.admission.gate
         outcome = job.outcome = lifecycle.outcome_of(job)
         loans.repay(books, job)
@@ -199,12 +216,17 @@ class Scheduler:
             others = (other for other in books.running.values() if other is not job)
             working = sum(other.busy and now - (other.started or now) > BRIEF for other in others)
             gate.make_way(now - job.started, working / books.policy.cores, books.waiting)
+
+    def _release(self, job: Job, now: float) -> None:
+        books = self.books
+        if not job.leftover:
+            self._conclude(job, now)
         retry = self._may_retry(job)
         if retry and job.input_spent:
             retry = False
             job.notes.append(endings.INPUT_SPENT)
         if retry:
-            ended = f"attempt {job.attempt} ended as {outcome}, with a peak of {format_size(job.peak)}"
+            ended = f"attempt {job.attempt} ended as {job.outcome}, with a peak of {format_size(job.peak)}"
             job.group, job.retries, job.spent = (), job.retries + 1, job.spent + 1
             endings.double_room(job, books.policy.pool)
             detail = f"{ended}; retrying with {format_size(job.fixed or job.least)}"
@@ -244,9 +266,9 @@ class Scheduler:
                 else:
                     self._cancel(waiter, endings.failed_dependency(job), now)
             parent = books.running.get(job.parent or 0)
-            if parent and parent.id not in books.children:
+            if parent:
                 books.recount(parent)
-                if parent.gone:
+                if parent.gone and parent.id not in books.children:
                     self._release(parent, now)
 
     # The host and the clock
@@ -276,8 +298,8 @@ class Scheduler:
         """End one wait that nothing of ours can end."""
         books = self.books
         short = [(job, blockers) for job, blockers in held if any(b.kind in _ROOM for b in blockers)]
-        nested = [(job, blockers) for job, blockers in short if job.parent is not None]
-        families_only = all(id in books.children for id in books.running)
+        nested = [(job, blockers) for job, blockers in short if self._holds_up_parent(job)]
+        families_only = all(map(books.has_nested, books.running))
         if families_only and not nested and self._refuse_circle(now):
             return True
         if nested and families_only:
@@ -295,11 +317,15 @@ class Scheduler:
                 return True
         return False
 
+    def _holds_up_parent(self, job: Job) -> bool:
+        """A detached job can wait for its parent's end, unless the parent is waiting for it."""
+        return job.parent is not None and (not job.detached or self.awaited[job.id] > 0)
+
     def _refuse_circle(self, now: float) -> bool:
         """A nested request can be `--after` work that waits for the room of that request's own family."""
         books, seen = self.books, set[int]()
         waiters = [job for jobs in books.children.values() for job in jobs.values() if job.pending]
-        for job in sorted(waiters, key=lambda job: -job.id):
+        for job in sorted(filter(self._holds_up_parent, waiters), key=lambda job: -job.id):
             ids = list(job.pending) if now - job.queued >= 1 else []
             while ids:
                 other = books.jobs.get(id := ids.pop())

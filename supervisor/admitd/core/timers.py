@@ -9,7 +9,7 @@ from admitd.core.policy import Policy
 def limits(job: Job, policy: Policy) -> list[tuple[float, str]]:
     """The moments at which something runs out, each with its name."""
     request, found = job.request, []
-    if job.verdict or job.gone:
+    if job.verdict or job.gone or job.leftover:
         return []
     if request.deadline is not None:
         found.append((job.created + request.deadline, "deadline"))

@@ -70,6 +70,7 @@ class Queue(Section, frozen=True):
 class Launch(Section, frozen=True):
     backend: Literal["auto", "systemd", "process"] = "auto"
     grace: Seconds = Seconds(3)
+    keep_background: bool = True
 
 
 class Daemon(Section, frozen=True):

@@ -81,7 +81,7 @@ class DiskWatch:
             disk.claims[job.id] = job, claim
             if job.state in FINAL:
                 del disk.claims[job.id]
-            if job.state not in HOLDING:
+            if job.state not in HOLDING or job.leftover:
                 self._drop(disk, job)
             elif claim.folders and job.id not in disk.holdings:
                 self._hold(job, claim)  # it was granted by an earlier daemon
@@ -111,6 +111,9 @@ class DiskWatch:
         if scans:
             await asyncio.wait(scans, timeout=BASELINE_WAIT)
 
+    def _writers(self) -> dict[int, Job]:
+        return self._engine.books.running | self._engine.books.leftovers
+
     def _poke(self) -> None:
         for disk in self._disks.values():
             disk.poked.set()
@@ -119,7 +122,7 @@ class DiskWatch:
         disk, space = self._disks[claim.device], self._budget.spaces.get(claim.device)
         self._drop(disk, job)
         holding = disk.holdings[job.id] = _Holding(job, claim, space.free.size if space else None)
-        for other in self._engine.books.running.values():
+        for other in self._writers().values():
             self._introduce(holding, other)
         return holding
 
@@ -271,7 +274,7 @@ class DiskWatch:
                 blame = holding.blames[folder] if amount else holding.unread
                 elsewhere = sum(part.size for other, part in parts.items() if other != folder)
                 size = amount.size if amount else holding.first_free - free - elsewhere
-                after = self._writes(job, blame.company if amount else self._engine.books.running)
+                after = self._writes(job, blame.company if amount else self._writers())
                 proved = min(blame.proved(size, before, after, notable, now), after.own - elsewhere)
                 parts[folder] = Amount(max(parts[folder].size, proved), parts[folder].inodes)
         grown = _total(parts.values())

@@ -8,7 +8,7 @@ from operator import attrgetter
 from admitd.core import durable, endings
 from admitd.core.effects import Recorded
 from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, ShuttingDown
-from admitd.core.lifecycle import FINAL
+from admitd.core.lifecycle import FINAL, has_result
 from admitd.core.model import Job, Outcome, Owner, Verdict
 from admitd.core.quantities import MIB, format_size
 from admitd.core.request import Request, check_bytes, validate
@@ -48,6 +48,8 @@ class Intake:
         """The execution that the request would become."""
         engine = self._engine
         validate(request)
+        if request.keep_background is None:
+            request.keep_background = engine.config.launch.keep_background
         engine.backend.check(request, detached=detached)
         if detached or request.worktree:
             self.check_unconfined(peer, "a detached job" if detached else "git, for --worktree,")
@@ -125,10 +127,11 @@ class Intake:
     def wait_for_others(self, job: Job, peer: Peer) -> Verdict | None:
         """Sets what the job is still to run after. A verdict if one of those has already failed."""
         others = [self._engine.records.get(id, peer) for id in dict.fromkeys(job.request.after)]
-        if others and {other.id for other in others} & {above.id for above in self._engine.books.ancestors(job)}:
-            raise InvalidRequest("after: a nested job ends with its parent, so it cannot run after it")
-        job.pending = [other.id for other in others if other.state not in FINAL]
-        failed = [other for other in others if other.state in FINAL and other.outcome is not Outcome.SUCCEEDED]
+        ancestors = self._engine.books.ancestors(job) if others and not job.detached else []
+        if {other.id for other in others} & {above.id for above in ancestors}:
+            raise InvalidRequest("after: a job's parent waits for it, so it cannot run after that parent; submit it")
+        job.pending = [other.id for other in others if not has_result(other)]
+        failed = [other for other in others if has_result(other) and other.outcome is not Outcome.SUCCEEDED]
         return endings.failed_dependency(failed[0]) if failed else None
 
     def entered(self, job: Job, verdict: Verdict | None) -> None:

@@ -1,7 +1,8 @@
 """The daemon's parts, wired together, and how they take over what the last daemon left."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from admitd.core.endings import ABANDONED
@@ -16,6 +17,7 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.exits import Exits
 from admitd.daemon.intake import Intake
 from admitd.daemon.launcher import Launcher
+from admitd.daemon.peer import Peer
 from admitd.daemon.probes import Probes
 from admitd.daemon.sampler import Sampler
 from admitd.daemon.spool import Receipt, Spool
@@ -54,6 +56,19 @@ class Daemon:
         Probes(engine)
         if site.system:
             Exits(engine, self.watch)
+
+    @contextmanager
+    def awaiting(self, job: Job, peer: Peer) -> Iterator[None]:
+        """Tell the core while a job waits for a nested detached one, which then cannot wait for that job's end."""
+        awaited = self.engine.scheduler.awaited
+        inside = job.parent is not None and (caller := self.watch.enclosing(peer)) is not None and not caller.leftover
+        awaited[job.id] += inside
+        try:
+            yield
+        finally:
+            awaited[job.id] -= inside
+            if not awaited[job.id]:
+                del awaited[job.id]
 
     def adopt(self) -> None:
         engine, ledger, now = self.engine, self.engine.ledger, self.engine.now()
@@ -98,6 +113,8 @@ class Daemon:
                     self.watch.report(job, self.spool.receipt(job) or Receipt(0))
             if job.verdict:
                 engine.books.condemn(job, job.verdict, now)
+            if job.leftover and not rebooted:
+                self.watch.relimit(job)  # the last daemon may have died before it lifted the limit
             self.callers.attach(job)
             self.watch.review(job)
         elif rebooted and not (job.detached or job.processless or job.caller):

@@ -34,7 +34,7 @@ class Stalls:
         self.levels = {name: self._host[name].level(now, *stall) for name, stall in psi.of_host().items()}
         levels = self.levels if books.policy.pressure else {}
         raised = [name for name, level in levels.items() if level >= REOPEN_BELOW[name]]
-        jobs = {job.cgroup: job for job in books.running.values() if job.cgroup} if raised else {}
+        jobs = {job.cgroup: job for job in (books.running | books.leftovers).values() if job.cgroup} if raised else {}
         self._units = {cgroup: self._units.get(cgroup) or _Unit() for cgroup in jobs}
         units = [self._read(job, cgroup, raised, now) for cgroup, job in jobs.items()]
         self._engine.scheduler.admission.gate.update(levels, units, now)

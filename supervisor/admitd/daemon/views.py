@@ -17,13 +17,14 @@ _limits_of = attrgetter(*Limits.__struct_fields__)
 
 def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) -> Execution:
     """`looking` adds what costs a read of the kernel or of the queue, for callers that only came to look."""
-    request = job.request
+    request, leftover = job.request, job.leftover and job.state not in FINAL
     view = Execution(
         id=job.id,
         state=job.state,
         owner=job.owner.uid,
-        elastic=job.elastic,
-        memory_limit=job.fixed,
+        leftover=leftover,
+        elastic=job.fixed is None or leftover,
+        memory_limit=None if leftover else job.fixed,
         memory_reserved=job.reserved,
         memory_credit=job.credit,
         memory_peak=job.peak,
@@ -37,7 +38,7 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
         started=job.started,
         ended=job.ended,
     )
-    for claim in job.disks:
+    for claim in () if leftover else job.disks:
         view.disk_reserved += claim.size
         view.disk_credit += claim.size_credit
         view.inodes_reserved += claim.inodes
@@ -45,11 +46,11 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
     if not peer.may_see(job):
         return view
     view.outcome, view.exit_code, view.signal = job.outcome, job.exit_code, job.signal
-    view.exit_status, view.reason, view.notes = (
-        lifecycle.exit_status(job),
-        job.verdict.reason if job.verdict else None,
-        job.notes,
-    )
+    view.exit_status, view.notes = lifecycle.exit_status(job), job.notes
+    if job.verdict and job.leftover:
+        view.notes = [*job.notes, f"what its command left running was ended: {job.verdict.reason}"]
+    elif job.verdict:
+        view.reason = job.verdict.reason
     view.name, view.tenant, view.key, view.priority = request.name, request.tenant, request.key, request.priority
     view.command, view.cwd, view.uses = request.command, request.cwd or request.path, request.uses
     view.detached, view.parent, view.attempt, view.pauses = job.detached, job.parent, job.attempt, job.pauses

@@ -6,10 +6,12 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from admitd.core import guard
 from admitd.core.effects import Pause, Relimit, Resume, Stop
-from admitd.core.lifecycle import BOUND
-from admitd.core.model import Holder, Job, Outcome, State, Verdict
+from admitd.core.lifecycle import BOUND, keeps_background
+from admitd.core.model import Happening, Holder, Job, Outcome, State, Verdict
 from admitd.core.quantities import format_size
 from admitd.core.sizing import best_peak
 from admitd.core.text import printable
@@ -17,10 +19,12 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.peer import Peer
 from admitd.daemon.spool import Receipt, Spool
 from admitd.host import cgroups, processes
+from admitd.host.processes import Stat
 from admitd.launch.tree import Tree
 
-SETTLING = 0.25  # a leftover often ends by itself just after the command, like the reader in `>(tee log)`
+SETTLING = 0.25  # a leftover that may not stay often ends by itself just after the command, like `>(tee log)`
 REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for a report of how it ended
+_RAN_ON = "could not be stopped and ran on"
 
 
 class Watched:
@@ -48,7 +52,7 @@ class Watch:
         engine.on(Stop, self._stop)
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
         engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
-        engine.on(Relimit, lambda effect: self._relimit(effect.job))
+        engine.on(Relimit, lambda effect: self.relimit(effect.job))
 
     def follow(self, job: Job, *, adopted: bool = False, oom_kills: int | None = None) -> None:
         """Call `review` next. `oom_kills` is the backend's count from before the job was put under its limits."""
@@ -75,12 +79,6 @@ class Watch:
     def holding(self, process: Holder) -> Job | None:
         watched = self.watched.get(self.holders.get(process.pid, 0))
         return watched.tree.job if watched and process in watched.tree.job.holders else None
-
-    def has_processes(self, job: Job) -> bool:
-        """Also if there is no telling."""
-        with suppress(OSError):
-            return job.id in self.watched and bool(self.watched[job.id].tree.processes())
-        return True
 
     def report(self, job: Job, end: Receipt) -> None:
         """Take in how the command ended."""
@@ -154,8 +152,11 @@ class Watch:
         if job.detached and not job.reported and witness != job.holders[0]:
             self.report(job, self._spool.receipt(job) or Receipt(0))
         orphaned = job.supervised and (job.reported or (job.kept and witness != job.holders[0]))
-        if orphaned and watched.term_at is None and not (job.request.keep_background and job.reported):
-            watched.term_at = now + SETTLING
+        if orphaned and watched.term_at is None and not job.leftover:
+            if keeps_background(job):
+                self._leave_behind(watched)
+            else:
+                watched.term_at = now + SETTLING
         if watched.kill_at is None and watched.term_at is not None and now >= watched.term_at:
             self._name_leftovers(watched)
             self._terminate(watched)
@@ -165,7 +166,8 @@ class Watch:
             watched.pidfd = pidfd
             self._loop.add_reader(pidfd, self.review, job)
         due = watched.term_at if watched.kill_at is None else watched.kill_at
-        if watched.pidfd is None or due is not None or (job.kept and job.reported):
+        must_poll = job.reported and job.supervised and (job.kept or not job.leftover)
+        if watched.pidfd is None or due is not None or must_poll:
             watched.pause = min(2 * watched.pause, 1) if watched.pidfd is None else max(min(2 * watched.pause, 1), 0.05)
             self._look_again(watched, min(watched.pause, due - now) if due and due > now else watched.pause)
 
@@ -212,14 +214,34 @@ class Watch:
             self.release(job)
         self._engine.settle()
 
+    def _leave_behind(self, watched: Watched) -> None:
+        """One look can miss a process whose parent forks it and ends, so each review tries again."""
+        tree, job = watched.tree, watched.tree.job
+        if not (left := list(tree.processes().values())):
+            return
+        if tree.oom_kills():  # the rest of the tree is still dying
+            self.out_of_memory(job)
+            return
+        if job.worktree:
+            job.notes.append(f"its worktree stays for as long as {_names(left)} runs; `admit stop {job.id}` ends that")
+        self._engine.scheduler.leave_behind(job, tree.usage().memory or 0, _names(left), self._engine.now())
+
     def _name_leftovers(self, watched: Watched) -> None:
-        left = list(watched.tree.processes().values())
-        if left and not watched.tree.job.verdict:
-            names = ", ".join(f"{printable(stat.name)} (pid {stat.pid})" for stat in left[:5])
-            more = f" and {len(left) - 5} more" if len(left) > 5 else ""
-            watched.tree.job.notes.append(
-                f"stopped what the command left running: {names}{more}; --keep-background lets it stay"
-            )
+        job, spared = watched.tree.job, _out_of_reach(watched.tree)
+        if job.verdict:
+            return
+        if left := [stat for pid, stat in watched.tree.processes().items() if pid not in spared]:
+            advice = "" if job.interrupted or not job.reported else "; --keep-background lets it stay"
+            job.notes.append(f"stopped what the command left running: {_names(left)}{advice}")
+        if spared:
+            job.notes.append(_ran_on(spared))
+
+    def _correct_verdict(self, watched: Watched) -> None:
+        """The record must not say that processes were stopped which no signal of ours reaches."""
+        job = watched.tree.job
+        if job.verdict and _RAN_ON not in job.verdict.reason and (spared := _out_of_reach(watched.tree)):
+            job.verdict = replace(job.verdict, reason=f"{_ran_on(spared)}. The order was: {job.verdict.reason}")
+            self._engine.books.record(job, Happening.STOPPING, _ran_on(spared), self._engine.now())
 
     def _terminate(self, watched: Watched) -> None:
         watched.kill_at = self._loop.time() + self._engine.config.launch.grace
@@ -228,6 +250,7 @@ class Watch:
 
     def _stop(self, effect: Stop) -> None:
         if watched := self.watched.get(effect.job.id):
+            self._correct_verdict(watched)
             if effect.at_once:
                 watched.kill_at = self._loop.time()
                 watched.tree.send(signal.SIGKILL)
@@ -237,13 +260,13 @@ class Watch:
             watched.pause = 0.002
             self.review(effect.job)
 
-    def _relimit(self, job: Job) -> None:
+    def relimit(self, job: Job) -> None:
         async def move_limit() -> None:
             attempt = job.attempt
             if not await self._engine.backend.relimit(job) and job.state is State.ALLOCATED and job.attempt == attempt:
                 job.enforcement = "sampled"
 
-        if job.enforcement == "kernel" and job.id in self.watched:
+        if job.fixed is not None and (job.leftover or job.enforcement == "kernel") and job.id in self.watched:
             self._engine.spawn(move_limit())
 
     def _with_tree(self, job: Job, action: Callable[[Tree], None]) -> None:
@@ -267,6 +290,30 @@ class Watch:
                 del self.holders[holder.pid]
         self._cgroups.pop(job.cgroup or "", None)
         return self.watched.pop(job.id, None)
+
+
+def _names(stats: list[Stat]) -> str:
+    names = ", ".join(f"{printable(stat.name)} (pid {stat.pid})" for stat in stats[:5])
+    return f"{names} and {len(stats) - 5} more" if len(stats) > 5 else names
+
+
+def _out_of_reach(tree: Tree) -> dict[int, Stat]:
+    """Processes that have become another user's, as under sudo. In a scope, cgroup.kill ends even those."""
+    found: dict[int, Stat] = {}
+    if os.geteuid() != 0 and (tree.job.kept or not tree.job.cgroup):
+        with suppress(OSError):
+            for pid, stat in tree.processes().items():
+                try:
+                    os.kill(pid, 0)
+                except PermissionError:
+                    found[pid] = stat
+                except ProcessLookupError:
+                    pass
+    return found
+
+
+def _ran_on(spared: dict[int, Stat]) -> str:
+    return f"{_names([*spared.values()])} {_RAN_ON}, because only the system daemon may signal another user's processes"
 
 
 def _may_live(holder: Holder) -> bool:

@@ -151,6 +151,8 @@ class _Attempt:
 
     def _result(self, job: PipedRun, ending: Ending | None) -> Result:
         stdout, stderr = self._output(job, 1), self._output(job, 2)
+        if job.cut_short:
+            self._notes.append("what it left running still held its output at the time limit; the rest is left out")
         if ending and ending.unreported:
             self._notes.append(f"its daemon could not be told how it ended: {ending.unreported}")
         result = Result("unknown" if ending else "stopped", None, self._address, None, stdout, stderr, (*self._notes,))

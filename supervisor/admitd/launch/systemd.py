@@ -132,6 +132,10 @@ class SystemdBackend(Backend):
     async def relimit(self, job: Job) -> bool:
         size, cgroup = job.reserved, job.cgroup
         with suppress(ManagerError):
+            if job.leftover:
+                lifted = [(name, properties.INFINITY) for name in ("MemoryMax", "MemorySwapMax")]
+                await self._manager.call("set_properties", job.unit, lifted)
+                return True
             await self._manager.call("set_properties", job.unit, [("MemoryMax", size)])
             # The manager writes the file just after it has answered.
             for _ in range(50):

@@ -27,6 +27,7 @@ class Execution(Struct, kw_only=True):
     id: Annotated[int, doc("Never reused.")]
     state: State
     owner: Annotated[int, doc("A uid.")]
+    leftover: Annotated[bool, doc("Its command has ended with a final result, and left processes running.")] = False
     outcome: Outcome | None = None
     exit_code: int | None = None
     signal: int | None = None
@@ -125,6 +126,7 @@ class Counts(Struct):
     running: int
     paused: int
     attention: int
+    leftover: Annotated[int, doc("Their commands have ended, so they are not among `running`.")] = 0
 
 
 class LedgerHealth(Struct):

@@ -36,6 +36,8 @@ def _state(execution: Json, now: float) -> str:
     state, word, age = execution["state"], words.state(execution), words.age(execution, now)
     if state == words.ATTENTION:
         return f"{state}, started {age} ago"
+    if execution["leftover"]:
+        return f"{word} ({state}): its command {execution['outcome']}, and left processes running"
     if not words.has_ended(execution):
         place = f", number {execution['position']} in the queue" if execution["position"] else ""
         return f"{word} ({state}), {age} so far{place}"

@@ -58,12 +58,13 @@ def gate(pressure: Json) -> str:
 def counts(status: Json) -> str:
     each = status["counts"]
     rare = {"of them paused": each["paused"], "reserved": each["reserved"], "in need of attention": each["attention"]}
+    rare["leftover"] = each["leftover"]
     middle = [f"{count} {name}" for name, count in rare.items() if count]
     return ", ".join([f"{each['running']} running", *middle, f"{each['waiting']} waiting"])
 
 
 def holding(status: Json) -> int:
-    return sum(status["counts"][name] for name in ("running", "reserved", "attention"))
+    return sum(status["counts"][name] for name in ("running", "reserved", "attention", "leftover"))
 
 
 def alerts(status: Json) -> list[str]:

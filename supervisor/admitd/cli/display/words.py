@@ -79,6 +79,8 @@ def state(execution: Json) -> str:
     """One word: the outcome, once there is one."""
     if has_ended(execution) and execution["outcome"]:
         return str(execution["outcome"])
+    if execution["leftover"] and execution["state"] != ATTENTION and not execution["paused"]:
+        return "leftover"
     return "paused" if execution["paused"] else _STATES.get(execution["state"], execution["state"].lower())
 
 

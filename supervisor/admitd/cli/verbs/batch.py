@@ -69,7 +69,7 @@ class Here(Runner):
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         run = PipedRun(link, "Admit", parameters, command, self._keepers, streams)
         run.new_sink, run.on_start = partial(SpooledTemporaryFile, 1 << 17), lambda _: item.start()
-        run.inheritable, item.output = self._inherited.copy, run.captured
+        run.inheritable, run.held, item.output = self._inherited.copy, item.held, run.captured
         try:
             ending = yield from run.run()
         finally:

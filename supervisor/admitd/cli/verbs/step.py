@@ -21,7 +21,9 @@ def main(arguments: Arguments) -> int:
     is_log = os.isatty(1) or os.path.samestat(os.fstat(1), os.fstat(2))
     try:
         result = drive(
-            steps.step(calls.link(), name, argv, arguments.get("needs") or (), _write, needs_output=not is_log)
+            steps.step(
+                calls.link(), name, argv, arguments.get("needs") or (), _write, needs_output=not is_log, target=1
+            )
         )
     except OSError as error:
         if error.filename is None:  # not from the exec

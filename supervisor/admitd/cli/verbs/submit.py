@@ -24,8 +24,6 @@ def detach(arguments: Arguments, method: str, **parameters: object) -> int:
     if not arguments.get("quiet"):
         if reply["joined"]:
             terminal.say(f"execution {execution['id']} has this key, so nothing new was queued")
-        elif parent := execution["parent"]:
-            terminal.say(f"execution {execution['id']} is nested in execution {parent}, and is stopped when that ends")
         for note in execution["notes"]:
             terminal.say(note)
     if arguments.get("json"):

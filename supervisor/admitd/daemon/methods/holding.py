@@ -20,7 +20,6 @@ PATIENCE = 30.0  # beyond the grace, for a process that does not even die of SIG
 TIDY_WAIT = 10.0  # for workspaces, whose removal goes on if it takes longer
 CLEAR_WAIT = 2.0  # the release of a bound job usually comes just before its launcher tells the status
 SPARED = 5.0
-LOOK_AGAIN = 0.05  # one look can miss a background process whose parent forks it and ends
 
 
 async def _answer(daemon: Daemon, call: Call, job: Job) -> One:
@@ -92,15 +91,9 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
         return await _answer(daemon, call, job)
 
     def ended() -> bool:
-        return job.state is not State.ALLOCATED or job.attempt != attempt
+        return job.leftover or job.state is not State.ALLOCATED or job.attempt != attempt
 
-    deadline = engine.loop.time() + engine.config.launch.grace + PATIENCE
-    while not ended() and (left := deadline - engine.loop.time()) > 0:
-        may_stay = job.request.keep_background and not job.verdict
-        if may_stay and daemon.watch.has_processes(job):
-            daemon.callers.detach(job)
-            break
-        await engine.until(call, ended, [job.id], LOOK_AGAIN if may_stay else left)
+    await engine.until(call, ended, [job.id], engine.config.launch.grace + PATIENCE)
     return await _answer_anyway(daemon, call, job)
 
 
@@ -190,7 +183,8 @@ async def wait(daemon: Daemon, call: Call, parameters: methods.Wait) -> One:
     deadline = clock() + (math.inf if parameters.timeout is None else parameters.timeout)
     job = daemon.engine.records.get(parameters.id, call.peer)
     over = (*FINAL, State.ATTENTION_REQUIRED)
-    await daemon.engine.until(call, lambda: job.state in over, [job.id], parameters.timeout)
+    with daemon.awaiting(job, call.peer):
+        await daemon.engine.until(call, lambda: job.leftover or job.state in over, [job.id], parameters.timeout)
     if job.outcome is Outcome.UNKNOWN and job.holders and not job.supervised:
         left = min((job.ended or 0) + CLEAR_WAIT - daemon.engine.now(), deadline - clock())
         await daemon.engine.until(call, lambda: job.reported, [job.id], left)

@@ -51,8 +51,9 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
     await _freshen(daemon)
     engine, books = daemon.engine, daemon.engine.books
     memory, policy, ledger, backend = books.memory, books.policy, engine.ledger, engine.backend
-    holding = [*(books.running | engine.scheduler.disks.holders).values()]
+    holding = [*(books.running | books.leftovers | engine.scheduler.disks.holders).values()]
     states = Counter(job.state for job in holding)
+    leftover = sum(job.state is State.ALLOCATED for job in books.leftovers.values())
     running = heapq.nlargest(parameters.limit, holding, lambda job: (job.state is State.ATTENTION_REQUIRED, job.claim))
     waiting = islice((job for job in books.jobs.values() if job.state is State.WAITING), parameters.limit)
     free = min(memory.pool_room, memory.available - memory.outstanding - policy.headroom)
@@ -84,9 +85,10 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
         counts=types.Counts(
             waiting=books.waiting,
             reserved=states[State.RESERVED],
-            running=states[State.ALLOCATED],
+            running=states[State.ALLOCATED] - leftover,
             paused=len(books.paused),
             attention=states[State.ATTENTION_REQUIRED],
+            leftover=leftover,
         ),
         open_scopes=sum(scope.phase is not Phase.CLOSED for scope in engine.scheduler.breaker.scopes.values()),
         happenings=dict(engine.happenings),
@@ -134,7 +136,8 @@ async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
         if job.state in BOUND:
             await engine.until(call, lambda: job.state not in BOUND, [job.id], LOG_POLL)
         else:
-            await engine.until(call, lambda: job.state in BOUND | FINAL, [job.id])
+            with daemon.awaiting(job, call.peer):
+                await engine.until(call, lambda: job.state in BOUND | FINAL, [job.id])
 
 
 def _read(daemon: Daemon, job: Job, offset: int) -> tuple[int, bytes, int]:

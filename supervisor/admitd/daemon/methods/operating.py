@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import chain
 
 from admitd.core.effects import Recorded
 from admitd.core.endings import SHUT_DOWN
@@ -21,14 +22,13 @@ MAX_RECEIPTS = 5000
 
 
 def _is_drained(engine: Engine) -> bool:
-    """What needs attention will not end by being waited for."""
-    return not any(
-        job.state is not State.ATTENTION_REQUIRED and not job.processless for job in engine.books.running.values()
-    )
+    """What needs attention will not end by being waited for, nor will leftovers that are not being stopped."""
+    jobs = chain(engine.books.running.values(), (job for job in engine.books.leftovers.values() if job.verdict))
+    return not any(job.state is not State.ATTENTION_REQUIRED and not job.processless for job in jobs)
 
 
 def _check_outside(daemon: Daemon, call: Call) -> None:
-    if job := daemon.watch.enclosing(call.peer):
+    if (job := daemon.watch.enclosing(call.peer)) and not job.leftover:
         raise WrongState(f"this call is part of execution {job.id}, so it would wait for itself; make it from outside")
 
 
@@ -62,8 +62,8 @@ async def shutdown(daemon: Daemon, call: Call, parameters: methods.Shutdown) -> 
     for job in list(engine.books.jobs.values()):
         if job.state is State.WAITING and job.spool and job.parent is None and not parameters.cancel:
             daemon.callers.abandon(job)  # it was submitted too, so it is detached now
-        stays = job.processless or (job.state is State.WAITING and job.detached and not parameters.cancel)
-        if not stays:
+        can_stay = job.leftover or (job.state is State.WAITING and job.detached)
+        if not job.processless and (parameters.cancel or not can_stay):
             concerned.append(job)
             job.retries = max(job.retries, job.request.retry) if parameters.cancel or not job.detached else job.retries
             if parameters.cancel or (job.state is State.WAITING and job.parent is None):
