@@ -15,6 +15,11 @@ def hog(mebibytes):
     return ["dd", "if=/dev/zero", "of=/dev/null", f"bs={mebibytes}M", "count=1", "iflag=fullblock", "status=none"]
 
 
+def holding(mebibytes):
+    """A line of shell that holds this much memory until it is stopped."""
+    return f"dd if=/dev/zero bs={mebibytes}M count=1 iflag=fullblock status=none | sleep 600"
+
+
 class Gate:
     """Holds commands until it is opened, at no cost in CPU time."""
 

@@ -46,7 +46,7 @@ def image() -> Path:
     require("mke2fs")
     parent = trees.base(SUITE)
     script = f"""
-        {trees.install_script(["e2fsprogs", "kmod", "tiny-initramfs", "udev"])}
+        {trees.install_script(["e2fsprogs", "kmod", "systemd-oomd", "tiny-initramfs", "udev"])}
         rm /etc/kernel/postinst.d/*tiny-initramfs  # it would choose modules to suit the machine outside
         {trees.install_script([f"linux-image-cloud-{_architecture().debian}"])}
         mktirfs -o /boot/initrd --auto-modules=no --microcode=no --include-modules=virtio_pci,virtio_blk \\
@@ -55,6 +55,7 @@ def image() -> Path:
         echo loop >/etc/modules-load.d/loop.conf
         echo /dev/vdb /opt ext4 defaults 0 0 >/etc/fstab
         systemctl mask e2scrub_reap.service systemd-pstore.service
+        systemctl disable systemd-oomd.service systemd-oomd.socket  # only its own test starts it
         systemd-machine-id-setup
         rm -r /var/lib/apt/lists/*
     """
