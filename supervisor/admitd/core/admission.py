@@ -61,8 +61,8 @@ class Admission:
         borrowed = min(loans.lendable(books, job), nested)
         alone = self._alone(job)
         if alone and job.elastic and len(jobs) == 1 and books.memory.fresh:
-            # Waiting would free nothing, so it starts in whatever room there is.
-            least = min(SMALLEST, books.memory.pool_room + borrowed)
+            # Waiting would free nothing, so it starts in whatever room there is. It may be the `rm` of what was left.
+            least = min(SMALLEST, books.memory.pool_room + books.memory.left_behind + borrowed)
             if least > 0:
                 sizes = [min(sizes[0], max(borrowed + books.memory.room, least))]
                 return Decision(sizes + weightless, min(borrowed, sizes[0]), blockers)

@@ -55,6 +55,8 @@ def summary(job: Job) -> str:
 
 
 def double_room(job: Job, pool: int) -> None:
+    if job.outcome is Outcome.OOM_KILLED:  # the host was short, and the job's size was not at fault
+        return
     if job.fixed is None:
         job.least = min(2 * max(job.reserved, job.peak), pool)
     else:

@@ -24,7 +24,7 @@ _PAST_POOL = "Make the job smaller, or raise [memory] pool"
 
 
 class Usage(NamedTuple):
-    memory: int | None  # anonymous and shared, never page cache; None if unreadable
+    memory: int | None  # all that the kernel cannot drop without swap or a kill; None if unreadable
     cpu: float = 0.0
     asleep: bool = False
 
@@ -67,7 +67,7 @@ class Guard:
                 continue
             if job.elastic:
                 elastic.append(job)
-            elif job.enforcement == "sampled" and job.credit > job.reserved:
+            elif job.credit > job.reserved:  # a kernel limit misses what is charged to another cgroup
                 books.condemn(job, over_limit(job, books.policy.pool), now, at_once=True)
         if elastic:
             self._follow([job for job in elastic if not job.leftover], samples, now)

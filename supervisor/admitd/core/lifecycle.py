@@ -29,7 +29,7 @@ HAPPENINGS = {
 BOUND = frozenset({State.ALLOCATED, State.ATTENTION_REQUIRED})
 HOLDING = BOUND | {State.RESERVED}
 FINAL = frozenset({State.RELEASED, State.CANCELLED})
-FOR_MEMORY = frozenset({Outcome.MEMORY_LIMIT, Outcome.EVICTED})
+FOR_MEMORY = frozenset({Outcome.MEMORY_LIMIT, Outcome.EVICTED, Outcome.OOM_KILLED})
 MAX_HISTORY = 64
 
 _EXIT_STATUS = {Outcome.SUCCEEDED: 0, Outcome.FAILED: 1, Outcome.DEADLINE_EXCEEDED: 124} | dict.fromkeys(

@@ -23,6 +23,7 @@ class MemoryBudget:
         self.claimed = 0
         self.fixed = 0
         self.elastic_credit = 0
+        self.left_behind = 0  # by ended jobs; it holds back new work and growth, but no job is evicted for it
         self.leftover = 0  # the claims of what ended commands left running
         self.moving: dict[int, int] = {}  # claims of the elastic jobs that have not settled
         self.moving_total = 0
@@ -74,7 +75,7 @@ class MemoryBudget:
 
     @property
     def pool_room(self) -> int:
-        return self.policy.pool - self.claimed
+        return self.policy.pool - self.claimed - self.left_behind
 
     @property
     def host_room(self) -> int:
@@ -86,8 +87,9 @@ class MemoryBudget:
 
     @property
     def backstop(self) -> int:
-        """The kernel's limit for all elastic jobs together."""
-        return max(self.policy.pool - self.fixed, self.elastic_credit) + self.policy.backstop_margin
+        """The kernel's limit for all elastic jobs together. Their slice is still charged for what ended ones left."""
+        allowed = max(self.policy.pool - self.fixed, self.elastic_credit)
+        return allowed + self.left_behind + self.policy.backstop_margin
 
     def share_room(self, expected: int) -> int:
         """How much more the unsettled jobs other than the largest may claim, for one of which this is `expected`."""
@@ -106,6 +108,9 @@ class MemoryBudget:
             if self.leftover:
                 message += f" ({format_size(self.leftover)} is held by leftover processes; see `admit list`)"
             remedy = f"running jobs release {format_size(size - self.pool_room)}"
+            if self.left_behind:
+                message += f" (ended jobs left {format_size(self.left_behind)} in tmpfs files; see `admit status`)"
+                remedy += ", or those files are removed"
             found.append(Blocker("pool", message, remedy, size, self.pool_room))
         if size > self.host_room:
             message = (

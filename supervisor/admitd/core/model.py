@@ -22,6 +22,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     MEMORY_LIMIT = "memory-limit"
     EVICTED = "evicted"
+    OOM_KILLED = "oom-killed"
     DEADLINE_EXCEEDED = "deadline-exceeded"
     STOPPED = "stopped"
     REFUSED = "refused"

@@ -229,7 +229,7 @@ class Scheduler:
             ended = f"attempt {job.attempt} ended as {job.outcome}, with a peak of {format_size(job.peak)}"
             job.group, job.retries, job.spent = (), job.retries + 1, job.spent + 1
             endings.double_room(job, books.policy.pool)
-            detail = f"{ended}; retrying with {format_size(job.fixed or job.least)}"
+            detail = f"{ended}; retrying with {format_size(job.fixed or job.least or job.reserved)}"
             books.move(job, State.WAITING, detail, now)
             endings.reset(job, now)
             job.outcome, job.notes = None, [detail]
@@ -241,7 +241,7 @@ class Scheduler:
         pool = self.books.policy.pool
         return (
             job.outcome in FOR_MEMORY
-            and (job.outcome is Outcome.EVICTED or (job.fixed or pool) < pool)  # or there is no more room to give
+            and (job.outcome is not Outcome.MEMORY_LIMIT or (job.fixed or pool) < pool)  # or there is no more to give
             and not job.interrupted
             and job.state is State.ALLOCATED
             and job.supervised
@@ -277,6 +277,10 @@ class Scheduler:
         """When `observe` must be called at the latest."""
         dues = self.timers.next(), self.breaker.next_due(), self.turns.due
         return min((due for due in dues if due is not None), default=None)
+
+    def set_left_behind(self, size: int) -> None:
+        """Take the memory that ended jobs have left, such as files on tmpfs. It counts against the pool."""
+        self.books.memory.left_behind = size
 
     def schedule(self, available: int, now: float) -> None:
         """Admit what fits without credit."""

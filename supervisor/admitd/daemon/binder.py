@@ -16,6 +16,7 @@ from admitd.host import cgroups, processes
 from admitd.host.files import write
 from admitd.host.processes import Stat
 from admitd.launch.backend import Placement
+from admitd.launch.meter import Meter
 from admitd.launch.tree import descend
 
 MAX_HOLDERS = 64
@@ -101,7 +102,7 @@ class Binder:
         engine, grant = self._engine, job.granted
         done = self._binding[job.id] = asyncio.Event()
         self._taken.add(process.pid)
-        oom_kills = engine.backend.oom_kills()
+        oom_counts = self._watch.kills.counts()
         try:
             placement = await self._place(job, process, keeper, supervised=supervised)
         finally:
@@ -114,12 +115,14 @@ class Binder:
             raise BadHolder(f"pid {process.pid} ended while it was being bound", job.id)
         job.unit, job.cgroup, job.enforcement, notes = placement
         job.notes += notes
+        if not supervised and job.enforcement == "kernel" and self._brings_much(job, now):
+            job.enforcement = "sampled"
         job.supervised, job.kept = supervised, keeper is not None
         job.members = [] if supervised else self._stragglers(job, now)
         engine.scheduler.bind(job, [each.holder for each in (keeper, process) if each], engine.now())
         if not supervised:
             self._callers.detach(job)
-        self._watch.follow(job, oom_kills=oom_kills)
+        self._watch.follow(job, oom_counts=oom_counts)
         self._watch.review(job, seen=job.holders[0])
 
     async def _place(self, job: Job, process: Stat, keeper: Stat | None, *, supervised: bool) -> Placement:
@@ -141,6 +144,11 @@ class Binder:
         except OSError:
             return []
         return [stat for pid, stat in found.items() if pid != process.pid]
+
+    def _brings_much(self, job: Job, process: Stat) -> bool:
+        """The kernel's limit does not cover the memory that a process had before it was moved."""
+        tree = {stat.pid: stat for stat in (process, *self._below(job, process))}
+        return (Meter().read(tree) or 0) > job.reserved // 10
 
     def _stragglers(self, job: Job, process: Stat) -> list[Holder]:
         """Descendants that are not in the job's cgroup, and cannot be moved there."""

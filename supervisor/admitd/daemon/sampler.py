@@ -14,12 +14,14 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.journal import log
 from admitd.daemon.stalls import Stalls
 from admitd.daemon.watch import Watch
+from admitd.host.memory import Reading
 
 FASTEST = 0.01
 CALM_TICK = 0.1
 SLICE = 0.002  # the longest that sampling keeps the loop from its callers
 STIR = 2 * MIB
 ALERT_FOR = 1.0
+AVAILABLE_JITTER = 32 * MIB
 
 
 class Sampler:
@@ -29,9 +31,8 @@ class Sampler:
         self._sampling = False
         self._sampled_at = 0.0
         self._cost = 0.0
-        self._anonymous = 0
+        self._host = Reading(0, 0)  # at the last sample
         self._alert_until = 0.0  # jobs have started or grown lately
-        self._oom_kills = engine.backend.oom_kills()
         self._listeners: list[asyncio.Future[None]] = []
         engine.after_settling.append(self._plan)
         engine.on(Recorded, self._on_event)
@@ -95,7 +96,10 @@ class Sampler:
             return False
         if age >= max(0.25 if books.queue else 1, (50 if books.queue else 400) * self._cost):
             return True
-        change = self._engine.host.read().anonymous - self._anonymous
+        host = self._engine.host.read()
+        change = host.anonymous - self._host.anonymous
+        if (taken := self._host.available - host.available) > AVAILABLE_JITTER:
+            change = max(change, taken)  # kernel memory, such as pipe buffers, shows only here
         # A fixed job may be near its own limit, while elastic ones have all the room there is.
         step = 32 * MIB if books.memory.fixed else max(books.memory.room // 64, 32 * MIB)
         if books.paused or change > min(max(books.memory.room // 4, STIR), step):
@@ -136,6 +140,7 @@ class Sampler:
             # Whether jobs grew or shrank meanwhile, the lower reading cannot make their credit count twice.
             after = engine.host.read() if samples else before
             self._react(samples)
+            self._watch.residue.refresh()
             self._stalls.refresh()
             engine.scheduler.observe(samples, min(before.available, after.available), engine.now())
             self._steer_kernel(samples)
@@ -143,13 +148,11 @@ class Sampler:
             for listener in listeners:
                 if not listener.done():
                     listener.set_result(None)
-        self._anonymous = before.anonymous
+        self._host = before
         # The pauses are multiples of this, so one stall must not be taken for what sampling costs.
         self._cost = min(cost + time.perf_counter() - began, 2 * self._cost + SLICE)
 
     def _react(self, samples: dict[int, Usage]) -> None:
-        count = self._engine.backend.oom_kills()
-        killed, self._oom_kills = count != self._oom_kills, count
         for id, usage in samples.items():
             tree = self._watch.watched[id].tree
             growth = (usage.memory or 0) - tree.job.credit
@@ -157,14 +160,13 @@ class Sampler:
                 self._alert_until = self._loop.time() + ALERT_FOR
                 if tree.job.paused is not None:
                     tree.pause()  # someone sent it SIGCONT, or it forked as it was being stopped
-            if killed and not tree.job.verdict and tree.oom_kills():
-                self._watch.out_of_memory(tree.job)
+        self._watch.kills.check_all()
 
     def _steer_kernel(self, samples: dict[int, Usage]) -> None:
         elastic = False
         for id in samples:
             tree = self._watch.watched[id].tree
-            if tree.job.elastic and tree.job.enforcement == "kernel":
+            if tree.job.elastic and "memory" in self._engine.backend.controllers:
                 elastic = True
                 tree.bias_oom_killer(tree.job.credit > tree.job.reserved)
         if elastic:

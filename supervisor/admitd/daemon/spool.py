@@ -31,6 +31,7 @@ class Receipt(msgspec.Struct):
     stopped: bool = False
     lost: Count = 0
     oom_kills: Count = 0
+    ooms: Count | None = None  # how often it ran out of memory at its own limit
 
 
 def _private(path: str, flags: int) -> int:

@@ -8,15 +8,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from admitd.core import guard
+from admitd.core.causes import OomCounts
 from admitd.core.effects import Pause, Relimit, Resume, Stop
-from admitd.core.lifecycle import BOUND, keeps_background
+from admitd.core.lifecycle import keeps_background
 from admitd.core.model import Happening, Holder, Job, Outcome, State, Verdict
 from admitd.core.quantities import format_size
 from admitd.core.sizing import best_peak
 from admitd.core.text import printable
 from admitd.daemon.engine import Engine
+from admitd.daemon.kills import Kills
 from admitd.daemon.peer import Peer
+from admitd.daemon.residue import Residue
 from admitd.daemon.spool import Receipt, Spool
 from admitd.host import cgroups, processes
 from admitd.host.processes import Stat
@@ -28,9 +30,8 @@ _RAN_ON = "could not be stopped and ran on"
 
 
 class Watched:
-    def __init__(self, tree: Tree, oom_kills: int | None) -> None:
+    def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self.oom_kills = oom_kills  # the count over all jobs when this one started; None if unknown
         self.pidfd: int | None = None
         self.timer: asyncio.TimerHandle | None = None
         self.pause = 0.002
@@ -45,6 +46,7 @@ class Watched:
 class Watch:
     def __init__(self, engine: Engine, spool: Spool) -> None:
         self._engine, self._spool, self._loop = engine, spool, engine.loop
+        self.kills, self.residue = Kills(engine), Residue(engine)
         self.watched: dict[int, Watched] = {}
         self.holders: dict[int, int] = {}  # executions by pid
         self.awaited: set[int] = set()  # bound executions whose exit record is on its way from the kernel
@@ -54,9 +56,12 @@ class Watch:
         engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
         engine.on(Relimit, lambda effect: self.relimit(effect.job))
 
-    def follow(self, job: Job, *, adopted: bool = False, oom_kills: int | None = None) -> None:
-        """Call `review` next. `oom_kills` is the backend's count from before the job was put under its limits."""
-        watched = self.watched[job.id] = Watched(Tree(job, self.holders), oom_kills)
+    def follow(self, job: Job, *, adopted: bool = False, oom_counts: OomCounts | None = None) -> None:
+        """Call `review` next. `oom_counts` are from before the job was put under its limits."""
+        watched = self.watched[job.id] = Watched(Tree(job, self.holders))
+        self.kills.follow(job, oom_counts)
+        if adopted and job.elastic and job.cgroup:
+            watched.tree.recognise_bias()
         watched.keeper_seen = not adopted
         if job.boot_id == processes.boot_id():
             self.holders.update((holder.pid, job.id) for holder in job.holders if not adopted or _may_live(holder))
@@ -92,25 +97,13 @@ class Watch:
         if end.lost:
             job.notes.append(f"{format_size(end.lost)} of output was lost, because the log's disk was full")
         watched = self.watched.get(job.id)
-        if watched and (end.oom_kills or (job.detached and watched.tree.oom_kills())):
-            self.out_of_memory(job)
-        elif watched and end.stopped:
+        own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
+        killed = watched and job.detached and self.kills.judge(job, own)
+        if watched and end.stopped and not killed:
             engine.books.condemn(job, Verdict(Outcome.STOPPED, "the service manager or the host stopped it"), now)
         engine.scheduler.report(job, end.exit_code, end.signal, now)
         if end.exec_failed:
             engine.scheduler.breaker.exec_failed(job, now)
-
-    def out_of_memory(self, job: Job) -> None:
-        """The kernel has killed in this job."""
-        books = self._engine.books
-        if job.elastic and job.peak > 0.9 * books.policy.pool:
-            verdict = guard.over_pool(job, books.policy.pool)
-        elif job.elastic:
-            verdict = guard.evicted(job, "the kernel ran out of memory for elastic jobs", books.policy.pool)
-        else:
-            job.peak = max(job.peak, job.reserved)
-            verdict = guard.over_limit(job, books.policy.pool)
-        books.condemn(job, verdict, self._engine.now(), at_once=True)
 
     def review(self, job: Job, *, seen: Holder | None = None) -> None:
         """Look at the job's tree, unless a holder has just been `seen`; do what is due; and arrange the next look."""
@@ -139,6 +132,7 @@ class Watch:
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
+            self.residue.job_ended(watched.tree, (other.tree for other in self.watched.values()))
         self._engine.scheduler.release(job, self._engine.now())
 
     def resume_all(self) -> None:
@@ -193,7 +187,7 @@ class Watch:
         wait = watched.gone_at + REPORT_WAIT - self._loop.time()
         if not job.reported and wait > 0 and self._expects_report(watched):
             self._look_again(watched, wait)
-        elif same_boot and job.unit and (count := engine.backend.oom_kills()) and count != watched.oom_kills:
+        elif self.kills.needs_unit_result(job):
             watched.concluding = True
             engine.spawn(self._conclude(job))
         else:
@@ -208,8 +202,7 @@ class Watch:
         return decides or job.id in self.awaited
 
     async def _conclude(self, job: Job) -> None:
-        if await self._engine.backend.was_out_of_memory(job) and job.state in BOUND:
-            self.out_of_memory(job)
+        await self.kills.conclude(job)
         if job.id in self.watched:
             self.release(job)
         self._engine.settle()
@@ -219,8 +212,7 @@ class Watch:
         tree, job = watched.tree, watched.tree.job
         if not (left := list(tree.processes().values())):
             return
-        if tree.oom_kills():  # the rest of the tree is still dying
-            self.out_of_memory(job)
+        if self.kills.judge(job):  # the rest of the tree is still dying
             return
         if job.worktree:
             job.notes.append(f"its worktree stays for as long as {_names(left)} runs; `admit stop {job.id}` ends that")
@@ -266,7 +258,7 @@ class Watch:
             if not await self._engine.backend.relimit(job) and job.state is State.ALLOCATED and job.attempt == attempt:
                 job.enforcement = "sampled"
 
-        if job.fixed is not None and (job.leftover or job.enforcement == "kernel") and job.id in self.watched:
+        if job.fixed is not None and "memory" in self._engine.backend.controllers and job.id in self.watched:
             self._engine.spawn(move_limit())
 
     def _with_tree(self, job: Job, action: Callable[[Tree], None]) -> None:
@@ -289,6 +281,7 @@ class Watch:
             if self.holders.get(holder.pid) == job.id:
                 del self.holders[holder.pid]
         self._cgroups.pop(job.cgroup or "", None)
+        self.kills.forget(job)
         return self.watched.pop(job.id, None)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from admitd.core.causes import OomCounts
 from admitd.host.files import field, read, try_read, write
 
 
@@ -86,11 +87,21 @@ def pids(path: str) -> list[int]:
     return [pid for pid in found if pid]
 
 
-def memory(path: str) -> int | None:
-    """Anonymous and shared memory. memory.current would add page cache, which the host still counts as available."""
-    text = try_read(f"{directory(path)}/memory.stat")
-    anonymous = field(text, b"anon ")
-    return None if anonymous is None else anonymous + (field(text, b"shmem ") or 0)
+def oom_counts(path: str, file: str = "memory.events") -> OomCounts | None:
+    """None if the cgroup is gone, or has no memory controller. memory.events.local leaves out the cgroups below."""
+    text = try_read(f"{directory(path)}/{file}")
+    return OomCounts(field(text, b"oom_kill ") or 0, field(text, b"oom ") or 0) if text else None
+
+
+def killed_by_oomd(path: str) -> bool:
+    """systemd-oomd marks a cgroup just before it kills all that is in it."""
+    with suppress(OSError):
+        return bool(os.getxattr(directory(path), "user.oomd_ooms"))
+    return False
+
+
+def oomd_is_running() -> bool:
+    return os.path.isdir(directory("/system.slice/systemd-oomd.service"))
 
 
 def counter(path: str, file: str, name: bytes) -> int | None:

@@ -132,6 +132,12 @@ def awaited_children(process: Stat) -> set[int]:
     return {child for thread, state in states if state == b"D" for child in _children_of(thread)[-1:]}
 
 
+def folder(process: Stat) -> str:
+    """Where /proc shows its memory and descriptors. Once its first thread has ended, only the other threads do."""
+    first = f"/proc/{process.pid}"
+    return (_threads(process) or [first])[-1] if process.state == "Z" else first
+
+
 def _threads(process: Stat) -> list[str]:
     folder = f"/proc/{process.pid}/task"
     try:
@@ -197,22 +203,6 @@ def _group_of(pid: int) -> int | None:
         return os.getpgid(pid)
     except ProcessLookupError:
         return None
-
-
-def resident(pid: int) -> tuple[int, int] | None:
-    """Anonymous and shared memory. Cheap, but a page that several processes map counts in each."""
-    return _kilobytes(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:")
-
-
-def proportional(pid: int) -> tuple[int, int] | None:
-    """The same with shared pages split between their users, at 10 ms a GiB."""
-    return _kilobytes(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
-
-
-def _kilobytes(path: str, anonymous: bytes, shared: bytes) -> tuple[int, int] | None:
-    text = try_read(path)
-    own = field(text, anonymous)
-    return None if own is None else (own * 1024, (field(text, shared) or 0) * 1024)
 
 
 def written(pid: int) -> int:

@@ -70,8 +70,6 @@ class Keeper:
         except (AdmitError, OSError):
             family.kill()
             return
-        if self.orders["in_service"]:
-            _prefer_to_kill(family.pid)
         family.go()
         reported = False
         while True:
@@ -116,21 +114,23 @@ class Keeper:
         stopped = signal.SIGTERM in signal.sigpending()
         extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost, "error": end.error}
         try:
-            self.log.leave_receipt(end.report() | extra | {"oom_kills": self._oom_kills()})
+            self.log.leave_receipt(end.report() | extra | self._oom_counts())
             self._call("Finish", end.report(), patience=0)
         except (AdmitError, OSError):
             os.fdatasync(1)  # the next daemon reads the receipt, perhaps after a reboot
 
-    def _oom_kills(self) -> int:
+    def _oom_counts(self) -> dict[str, int]:
+        """The service's cgroup may be gone before a daemon reads it."""
         if not self.orders["in_service"]:
-            return 0
+            return {}
         try:
             with open("/proc/self/cgroup", "rb") as file:
                 path = file.read().rpartition(b"0::")[2].strip()
             with open(b"/sys/fs/cgroup" + path + b"/memory.events", "rb") as file:
-                return int(file.read().partition(b"\noom_kill ")[2].split()[0])
-        except (OSError, IndexError):
-            return 0
+                counts = {name: int(count) for name, count in map(bytes.split, file)}
+        except OSError:
+            return {}
+        return {"oom_kills": counts.get(b"oom_kill", 0), "ooms": counts.get(b"oom", 0)}
 
     def _call(self, method: str, parameters: dict[str, int | bool], patience: float) -> None:
         link = Link(self._connect, patience, expected=True)
@@ -147,12 +147,3 @@ class Keeper:
         except OSError as error:
             # A pending SIGTERM is the service manager's, which would wait for us at a logout or a shutdown.
             raise Unreachable(str(error), passing=signal.SIGTERM not in signal.sigpending()) from None
-
-
-def _prefer_to_kill(pid: int) -> None:
-    """The keeper shares the service's memory limit with the job, and must be the one that survives it."""
-    try:
-        with open(f"/proc/{pid}/oom_score_adj", "r+b", buffering=0) as file:
-            os.pwrite(file.fileno(), b"%d" % min(int(file.read()) + 500, 1000), 0)
-    except OSError:
-        pass

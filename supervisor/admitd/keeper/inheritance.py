@@ -9,6 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_OOM_SCORE = "/proc/self/oom_score_adj"
 _RLIMITS = range(16)
 _UNLIMITED = -1  # as the protocol writes it; Python's own RLIM_INFINITY is -1 up to 3.14, and 2**64 - 1 from 3.15
 
@@ -17,7 +18,10 @@ def capture() -> dict[str, Any]:
     with open("/proc/self/status", "rb") as status:  # os.umask can only be read by changing it for all threads
         umask = int(status.read().partition(b"\nUmask:")[2].split(None, 1)[0], 8)
     rlimits = [{"soft": soft, "hard": hard} for soft, hard in map(_get_limits, _RLIMITS)]
-    return {"umask": umask, "nice": os.getpriority(os.PRIO_PROCESS, 0), "rlimits": rlimits}
+    with open(_OOM_SCORE, "rb") as file:
+        oom_score_adj = int(file.read())
+    nice = os.getpriority(os.PRIO_PROCESS, 0)
+    return {"umask": umask, "nice": nice, "oom_score_adj": oom_score_adj, "rlimits": rlimits}
 
 
 def apply(inherited: dict[str, Any]) -> None:
@@ -25,6 +29,11 @@ def apply(inherited: dict[str, Any]) -> None:
     os.umask(inherited["umask"])
     if inherited["nice"] > os.getpriority(os.PRIO_PROCESS, 0):
         os.setpriority(os.PRIO_PROCESS, 0, inherited["nice"])
+    try:
+        with open(_OOM_SCORE, "wb", buffering=0) as file:
+            file.write(b"%d" % inherited.get("oom_score_adj", 0))
+    except OSError:
+        pass  # the kernel lets no process go below the value that a privileged ancestor gave it
     for number, wanted in zip(_RLIMITS, inherited["rlimits"], strict=False):
         most = _get_limits(number)[1]
         hard = _lower(wanted["hard"], most)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from typing import NamedTuple
 
+from admitd.core.causes import OomCounts
 from admitd.core.errors import CannotEnforce, LaunchFailed
 from admitd.core.model import Job
 from admitd.core.request import Request
@@ -88,12 +89,12 @@ class Backend:
     async def set_backstop(self, size: int) -> None:
         """Limit all elastic jobs together."""
 
-    def oom_kills(self) -> int | None:
-        """A count over all jobs; None where the kernel kills none for a limit of ours."""
-        return None
+    def oom_counts(self) -> OomCounts:
+        """The kernel's counters over all jobs."""
+        return OomCounts()
 
-    async def was_out_of_memory(self, job: Job) -> bool:
-        """For a job whose tree is gone. Its unit is then forgotten."""
+    async def was_oom_killed(self, job: Job) -> bool | None:
+        """For a job whose tree is gone; None if the manager keeps no such record. Its unit is then forgotten."""
         return False
 
     async def units(self) -> list[tuple[str, str]]:

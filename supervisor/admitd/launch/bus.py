@@ -59,11 +59,12 @@ class Bus:
     def set_properties(self, unit: str, properties: Properties) -> None:
         self._call(b"SetUnitProperties", apply_signature(b"sb", [unit, True]) + signature_array(properties))
 
-    def scope_result(self, unit: str) -> tuple[str, str]:
+    def unit_result(self, unit: str) -> tuple[str, str]:
         """Its ActiveState and Result."""
         path = path_encode(_PATH + b"/unit", unit.encode())
         state = self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Unit", b"ActiveState", b"s")
-        return state.decode(), self._bus.get_property(_SYSTEMD, path, _SYSTEMD + b".Scope", b"Result", b"s").decode()
+        kind = b".Scope" if unit.endswith(".scope") else b".Service"
+        return state.decode(), self._bus.get_property(_SYSTEMD, path, _SYSTEMD + kind, b"Result", b"s").decode()
 
     def scope_cgroup(self, unit: str) -> str:
         """Empty unless it is active."""

@@ -5,8 +5,10 @@ import time
 from collections import defaultdict
 
 from admitd.core.quantities import MIB
-from admitd.host import processes
+from admitd.host import footprint, processes
+from admitd.host.footprint import ProcessMemory
 from admitd.host.processes import Stat
+from admitd.host.tmpfs import WrittenFiles
 
 _WORTH_SPLITTING = 2 * MIB
 _JUST_FORKED = 0.25  # its parent may not yet sleep in vfork. Later, a plain fork of the same size counts
@@ -33,8 +35,9 @@ class Meter:
     """
 
     def __init__(self) -> None:
-        self._sharing: dict[int, int] = {}  # their resident sizes, when the excess was measured
-        self._excess = 0
+        self.written = WrittenFiles()
+        self._sharing: set[int] = set()  # the processes of which the excess was measured
+        self._excess = ProcessMemory(0, 0)
         self._valid_until = 0.0
 
     def forget(self) -> None:
@@ -43,19 +46,41 @@ class Meter:
     def read(self, tree: dict[int, Stat]) -> int | None:
         """None if there are processes and none can be read."""
         forked = {pid for stat in tree.values() if stat.forked for pid in (stat.pid, stat.ppid)}
-        total, readable, sharing = 0, not tree, {}
         borrowers = _borrowers(tree)
-        for stat in tree.values():
-            if stat.pid not in borrowers and (resident := processes.resident(stat.pid)):
-                total, readable = total + sum(resident), True
-                if len(tree) > 1 and (sum(resident) if stat.pid in forked else resident[1]) > _WORTH_SPLITTING:
-                    sharing[stat.pid] = sum(resident)
-        if sharing.keys() != self._sharing.keys() or (sharing and time.monotonic() > self._valid_until):
-            self._measure(sharing)
-        return max(total - self._excess, 0) if readable else None
+        sizes = {
+            pid: size for pid, stat in tree.items() if pid not in borrowers and (size := footprint.of_process(stat))
+        }
+        if not sizes:
+            return None if tree else 0
+        sharing = {
+            pid
+            for pid, size in sizes.items()
+            if len(tree) > 1 and size.shared + (size.private if pid in forked else 0) > _WORTH_SPLITTING
+        }
+        if sharing != self._sharing or (sharing and time.monotonic() > self._valid_until):
+            self._measure(sharing, tree, sizes)
+        private, shared, page_tables = zip(*sizes.values(), strict=True)
+        # A file that is both open and mapped would count twice in a sum.
+        in_files = max(sum(shared) - self._excess.shared, *shared, self.written.size([*tree.values()]))
+        return int(max(sum(private) - self._excess.private, *private) + in_files + sum(page_tables))
 
-    def _measure(self, sharing: dict[int, int]) -> None:
-        began = time.monotonic()
-        self._sharing = sharing
-        self._excess = sum(max(size - sum(processes.proportional(pid) or (0,)), 0) for pid, size in sharing.items())
+    def _measure(self, sharing: set[int], tree: dict[int, Stat], sizes: dict[int, ProcessMemory]) -> None:
+        began, private, shared = time.monotonic(), 0, 0
+        for pid in sharing:
+            size = sizes[pid]
+            share = footprint.share_of_process(tree[pid]) or _least_share(tree[pid], sizes)
+            private += max(size.private - share.private, 0)
+            shared += max(size.shared - share.shared, 0)
+        self._sharing, self._excess = sharing, ProcessMemory(private, shared)
         self._valid_until = began + max(50 * (time.monotonic() - began), 0.25)
+
+
+def _least_share(process: Stat, sizes: dict[int, ProcessMemory]) -> ProcessMemory:
+    """For a process whose smaps is closed to us, as that of a setuid or non-dumpable one is.
+
+    It is taken to share all that it can with the process that forked it, so that no job is stopped on a guess.
+    """
+    if footprint.of_process(process) is None:  # it has just ended
+        return ProcessMemory(0, 0)
+    parent = sizes.get(process.ppid) if process.forked else None
+    return ProcessMemory(max(sizes[process.pid].private - (parent.private if parent else 0), 0), 0)

@@ -14,7 +14,6 @@ Properties = list[tuple[str, Any]]
 
 INFINITY = 2**64 - 1
 SIGNATURES = {
-    "CollectMode": "s",
     "CPUQuotaPerSecUSec": "t",
     "ExecStart": "a(sasb)",
     "ExecStartEx": "a(sasas)",
@@ -25,6 +24,7 @@ SIGNATURES = {
     "MemoryMax": "t",
     "MemorySwapMax": "t",
     "OOMPolicy": "s",
+    "OOMScoreAdjust": "i",
     "PIDs": "au",
     "StandardInputFile": "s",
     "StandardOutputFile": "s",
@@ -77,7 +77,9 @@ def _quota(job: Job) -> int:
 
 def limits(job: Job) -> Properties:
     request = job.request
-    found: Properties = [("MemoryAccounting", True), ("TasksMax", _tasks(job) or INFINITY)]
+    found: Properties = [("MemoryAccounting", True)]
+    if request.tasks:  # otherwise the manager's DefaultTasksMax applies
+        found.append(("TasksMax", _tasks(job)))
     if not job.elastic:
         found += [("MemoryMax", job.reserved), ("MemorySwapMax", 0)]
     if request.cpus:

@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import Self
 
 from admitd import keeper
+from admitd.core.causes import OomCounts
 from admitd.core.errors import BadHolder, CannotEnforce, InvalidRequest, LaunchFailed
 from admitd.core.model import Job, State
 from admitd.core.quantities import MIB
 from admitd.core.request import Request
 from admitd.host import cgroups, disks, processes
+from admitd.host.files import try_read
 from admitd.launch import detect, properties
 from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy, Placement
 from admitd.launch.manager import Manager, ManagerError
@@ -39,6 +41,7 @@ class SystemdBackend(Backend):
         self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
         self._swept = self._moved = 0.0
         self._backstop = 0
+        self._slice_counts = self._oom_counts = OomCounts()
         self._backstop_turn = asyncio.Lock()
         self.controllers = cgroups.controllers(self._cgroup)
         self.jobs_cgroup = f"{self._cgroup}/{SLICE}"
@@ -107,10 +110,11 @@ class SystemdBackend(Backend):
             ("SyslogIdentifier", "admit"),
             ("SyslogLevelPrefix", False),
             ("LogExtraFields", [b"ADMIT_ID=%d" % job.id]),
-            ("OOMPolicy", "continue"),
-            ("CollectMode", "inactive-or-failed"),
+            ("OOMPolicy", "stop"),  # with `continue`, nothing would record a kill that takes the keeper too
             ("WorkingDirectory", "/"),
         ]
+        if self._pid != 1:  # a user manager's services would score 100 above it, and none can score below it
+            settings.append(("OOMScoreAdjust", int(try_read(f"/proc/{self._pid}/oom_score_adj") or 0)))
         if time.monotonic() - self._swept > _SWEEP_EVERY:
             self._sweep_log_fields()
         command = keeper.command("detached", orders)
@@ -119,10 +123,11 @@ class SystemdBackend(Backend):
         except OSError as error:
             raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
         try:
-            await self._start(self.unit_name(job), self._common(job) + settings)
+            await self._start_service(self.unit_name(job), self._common(job) + settings)
         except ManagerError as error:
-            if error.name != "UnitExists":  # if it does, the last daemon started it
-                raise self._failure(job, error) from None
+            if error.name == "JobFailed":
+                await self.forget_unit(self.unit_name(job))
+            raise self._failure(job, error) from None
 
     async def place_keeper(self, job: Job, pid: int) -> Placement:
         if placement := self._placement(job, pid):
@@ -154,24 +159,29 @@ class SystemdBackend(Backend):
                         await self._manager.call("set_properties", ELASTIC_SLICE, [("MemoryMax", size)])
                         self._backstop = size
 
-    def oom_kills(self) -> int | None:
-        if "memory" not in self.controllers:
-            return None
-        return cgroups.counter(f"{self._cgroup}/{SLICE}", "memory.events", b"oom_kill") or 0
+    def oom_counts(self) -> OomCounts:
+        """The slice counts each limit that was reached at or below it. Those of fixed jobs are what remains."""
+        top = f"{self._cgroup}/{SLICE}"
+        while "memory" in self.controllers and (whole := cgroups.oom_counts(top) or OomCounts()) != self._slice_counts:
+            at_top = (cgroups.oom_counts(top, "memory.events.local") or OomCounts()).at_own_limit
+            at_backstop = (cgroups.oom_counts(f"{top}/{ELASTIC_SLICE}") or OomCounts()).at_own_limit
+            self._slice_counts = whole
+            self._oom_counts = OomCounts(whole.kills, whole.at_own_limit - at_top - at_backstop, at_backstop)
+        return self._oom_counts
 
-    async def was_out_of_memory(self, job: Job) -> bool:
-        """The cgroup vanishes with the unit, but a scope that failed keeps its Result until it is reset."""
-        if not job.unit or job.detached:
+    async def was_oom_killed(self, job: Job) -> bool | None:
+        """The cgroup vanishes with the unit, but a unit that failed keeps its Result until it is reset."""
+        if not job.unit:
             return False
         result = ""
         with suppress(ManagerError):
             for _ in range(500):
-                state, result = await self._manager.call("scope_result", job.unit)
+                state, result = await self._manager.call("unit_result", job.unit)
                 if state in ("inactive", "failed"):
                     break
                 await asyncio.sleep(0.01)
             await self.forget_unit(job.unit)
-        return result == "oom-kill" or (not self._scopes_take_oom_policy and job.signal == 9)
+        return result == "oom-kill" if job.detached or self._scopes_take_oom_policy else None
 
     async def units(self) -> list[tuple[str, str]]:
         with suppress(ManagerError):
@@ -215,6 +225,17 @@ class SystemdBackend(Backend):
                     raise
                 self._scopes_take_oom_policy = False
         return await self._start(unit, settings)
+
+    async def _start_service(self, unit: str, settings: Properties) -> None:
+        """If the unit exists, the last daemon started it, or it is that of a keeper which failed before its command."""
+        try:
+            await self._start(unit, settings)
+        except ManagerError as error:
+            if error.name != "UnitExists":
+                raise
+            if (await self._manager.call("unit_result", unit))[0] == "failed":
+                await self.forget_unit(unit)
+                await self._start(unit, settings)
 
     async def _start(self, unit: str, settings: Properties) -> None:
         if (result := await self._manager.call("start_transient", unit, settings)) != "done":

@@ -1,22 +1,28 @@
 """A job's processes: finding, measuring, pausing and signalling them, and proving that they are gone.
 
-The tree is the job's cgroup if it has one, and what descends from its holders and its known members outside that.
+The tree is the job's cgroup if it has one, and what descends from that, its holders and its known members outside it.
+A process leaves the cgroup when, for example, `su` has logind move it into a session.
 """
 
 import os
 import signal
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from admitd import syscalls
 from admitd.core.guard import Usage
 from admitd.core.model import Holder, Job
-from admitd.host import cgroups, processes
+from admitd.core.quantities import MIB
+from admitd.host import cgroups, footprint, processes
 from admitd.host.files import try_read, write
 from admitd.host.processes import Stat
+from admitd.host.tmpfs import TmpfsFile
 from admitd.launch.meter import Meter
+from admitd.launch.systemd import SLICE
 
 _OOM_BIAS = 500
+_STRAYS_MATTER_FROM = MIB // 4
 
 
 def descend(roots: list[Stat], holders: Mapping[int, int], own_id: int) -> dict[int, Stat]:
@@ -31,6 +37,11 @@ def descend(roots: list[Stat], holders: Mapping[int, int], own_id: int) -> dict[
     return found
 
 
+def _oom_score(pid: int) -> int | None:
+    text = try_read(f"/proc/{pid}/oom_score_adj")
+    return int(text) if text else None
+
+
 class Tree:
     def __init__(self, job: Job, holders: Mapping[int, int]) -> None:
         """`holders` gives the execution of every holder's pid."""
@@ -39,7 +50,10 @@ class Tree:
         self._meter = Meter()
         self._cgroup = job.cgroup if job.boot_id == processes.boot_id() else None
         self._keeper = job.holders[0] if job.kept else None
-        self._biased = False
+        self._unbiased: int | None = None  # while it is biased: the lowest oom_score_adj that it had before
+        self._searched: tuple[float, bytes | None] = -1, None  # the cgroup's CPU time and pids at the last search
+        self._next_search = 0.0
+        self._has_strays = False
         self._cpu = -1.0
 
     def keeper(self) -> Stat | None:
@@ -55,11 +69,12 @@ class Tree:
         roots = [keeper] if keeper else [stat for stat in map(processes.living, known) if stat]
         if thorough and not self._cgroup and not keeper:
             roots += (member for holder in job.holders for member in processes.group_members(holder))
-        outside = descend(roots, self._holders, job.id)
+        outside = descend(roots + self._strays(found), self._holders, job.id)
         if self._keeper:
             found.pop(self._keeper.pid, None)
             outside.pop(self._keeper.pid, None)
         job.members = [stat.holder for pid, stat in outside.items() if pid not in self._holders]
+        self._has_strays = bool(outside)
         found.pop(os.getpid(), None)
         return found | outside
 
@@ -86,23 +101,32 @@ class Tree:
         return occupied and (self._cgroup is None or cgroups.pids(self._cgroup) != [os.getpid()])
 
     def usage(self) -> Usage:
+        """The cgroup's figure if there is one, with sampling for whatever the cgroup is not charged for."""
         job = self.job
-        if self._cgroup and job.enforcement == "kernel" and not job.members:
+        charged = footprint.of_cgroup(self._cgroup) if self._cgroup else None
+        if charged is not None and job.supervised and not (job.members or self._has_strays):
             before, self._cpu = self._cpu, self._cgroup_cpu()
-            return Usage(cgroups.memory(self._cgroup), self._cpu, asleep=self._cpu == before)
+            if not self._finds_strays():
+                return Usage(charged, self._cpu, asleep=self._cpu == before)
         try:
             tree = self.processes(thorough=False)
-            memory = self._meter.read(tree)
+            memory = self._measure(tree, charged)
             if len(tree) > 1 and not job.elastic and (memory or 0) > job.reserved:
                 self._meter.forget()  # a fork between two reads counts pages twice, and this figure would kill
-                memory = min(memory or 0, self._meter.read(self.processes(thorough=False)) or 0)
+                memory = min(memory or 0, self._measure(self.processes(thorough=False), charged) or 0)
         except OSError:
-            return Usage(None)
+            return Usage(charged)
         stats = tree.values()
         return Usage(memory, sum(stat.cpu for stat in stats), asleep=all(stat.state == "S" for stat in stats))
 
-    def oom_kills(self) -> int:
-        return (self._cgroup and cgroups.counter(self._cgroup, "memory.events", b"oom_kill")) or 0
+    def tmpfs_files(self) -> list[TmpfsFile]:
+        """Those that sampling has seen the job write."""
+        return [*self._meter.written.files.values()]
+
+    def cgroup_is_empty(self) -> bool:
+        with suppress(OSError):
+            return self._cgroup is not None and not cgroups.populated(self._cgroup)
+        return False
 
     def written(self) -> int:
         return sum(map(processes.written, self._visible()))
@@ -132,11 +156,55 @@ class Tree:
 
     def bias_oom_killer(self, towards: bool) -> None:
         """If the kernel must choose among the elastic jobs, it should take one that is past its reservation."""
-        if towards != self._biased:
-            self._biased = towards
-            for pid in self._visible():
-                if score := try_read(path := f"/proc/{pid}/oom_score_adj"):
-                    write(path, str(min(int(score) + _OOM_BIAS, 1000) if towards else max(int(score) - _OOM_BIAS, 0)))
+        if towards == (self._unbiased is not None):
+            return
+        scores = {pid: score for pid in self._visible() if (score := _oom_score(pid)) is not None}
+        for pid, score in scores.items():
+            wanted = min(score + _OOM_BIAS, 1000) if self._unbiased is None else max(score - _OOM_BIAS, self._unbiased)
+            write(f"/proc/{pid}/oom_score_adj", str(wanted))
+        self._unbiased = min(scores.values(), default=None) if towards else None
+
+    def recognise_bias(self) -> None:
+        """An earlier daemon may have left the bias on. The command then scores that much above its parent."""
+        if command := processes.try_stat(self.job.holders[-1].pid):
+            own, parents = _oom_score(command.pid), _oom_score(command.ppid)
+            if command.holder == self.job.holders[-1] and parents is not None and own == parents + _OOM_BIAS:
+                self._unbiased = parents
+
+    def _measure(self, tree: dict[int, Stat], charged: int | None) -> int | None:
+        """A job that has memory beyond the reach of its kernel limit is from then on reported as sampled."""
+        job = self.job
+        outside = {pid: stat for pid, stat in tree.items() if charged is None or self._has_left(pid)}
+        # A bound process keeps the pages that it had before, and those stay charged to the cgroup that it came from.
+        sampled = self._meter.read(outside if job.supervised else tree)
+        if job.enforcement == "kernel" and outside and (sampled or 0) > _STRAYS_MATTER_FROM:
+            job.enforcement = "sampled"
+        if charged is None:
+            return sampled
+        return charged + (sampled or 0) if job.supervised else max(charged, sampled or 0)
+
+    def _finds_strays(self) -> bool:
+        """Search for processes that have left the cgroup, if the job has stirred and the search can be afforded."""
+        began = time.monotonic()
+        if began < self._next_search or not self._cgroup:
+            return False
+        state = self._cpu, try_read(f"{cgroups.directory(self._cgroup)}/cgroup.procs")
+        if state == self._searched:
+            return False
+        self._searched, cpu_before = state, time.thread_time()
+        self._visible()
+        self._next_search = began + max(200 * (time.thread_time() - cpu_before), 0.1)
+        return self._has_strays
+
+    def _strays(self, inside: dict[int, Stat]) -> list[Stat]:
+        """Children of the cgroup's processes that are no longer in it."""
+        children = (child for stat in inside.values() for child in processes.children(stat) if child not in inside)
+        return [stat for child in children if self._has_left(child) and (stat := processes.stat(child))]
+
+    def _has_left(self, pid: int) -> bool:
+        """A process in another job's cgroup has not left: it belongs to a nested job."""
+        path = cgroups.path_of(pid)
+        return path is not None and f"/{SLICE}/" not in path
 
     def _is_ours(self, pid: int) -> bool:
         if self._cgroup and self._cgroup not in cgroups.lineage(cgroups.path_of(pid) or self._cgroup):

@@ -32,6 +32,7 @@ class Inheritance(Parameters, kw_only=True):
     environment: Annotated[list[str], doc("NAME=VALUE, written as `command` is.")] = []
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     nice: Annotated[int, Meta(ge=-20, le=19)] = 0
+    oom_score_adj: Annotated[int, Meta(ge=-1000, le=1000)] = 0
     rlimits: Annotated[list[Rlimit], Meta(max_length=32), doc("In the order of the kernel's RLIMIT_ numbers.")] = []
 
 

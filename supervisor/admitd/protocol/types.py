@@ -108,6 +108,15 @@ class Memory(Struct):
     used: Annotated[int, doc("By admitted jobs.")]
     promised: Annotated[int, doc("Reserved and not yet used.")]
     free: Annotated[int, doc("The most that could be granted now.")]
+    left_behind: Annotated[int, doc("By ended jobs, mostly as files on tmpfs. It counts against the pool.")] = 0
+
+
+class LeftBehind(Struct):
+    """Memory that an ended job has left in use. Its execution and owner are absent where they are not known."""
+
+    execution: int | None
+    owner: int | None
+    size: int
 
 
 class Pressure(Struct):
@@ -162,6 +171,7 @@ class Status(Struct, kw_only=True):
     draining: bool
     max_running: int
     memory: Memory
+    left_behind: Annotated[list[LeftBehind], doc("The largest first.")] = []
     pressure: Pressure
     counts: Counts
     open_scopes: int

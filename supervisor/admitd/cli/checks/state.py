@@ -92,6 +92,9 @@ def daemon(status: Json) -> Iterator[Finding]:
     if status["open_scopes"]:
         message = f"{status['open_scopes']} scope(s) are open, and the jobs that they cover wait"
         yield Finding("breaker", Level.WARNING, message, "admit breaker list")
+    if left := words.left_behind(status):
+        level = Level.WARNING if status["memory"]["left_behind"] > status["memory"]["pool"] // 10 else Level.NOTE
+        yield Finding("memory", level, left, "df -h -t tmpfs  # and remove the files that are no longer needed")
     doubtful = [each for each in status["running"] if each["state"] == words.ATTENTION]
     for each in doubtful:
         message = f"{words.subject(each)} holds {format_size(each['memory_reserved'])}, and its end cannot be proved"

@@ -78,6 +78,7 @@ def alerts(status: Json) -> list[str]:
     if status["open_scopes"]:
         found.append(f"{status['open_scopes']} breaker scope(s) are open; see `admit breaker list`")
     found += [f"{problem['message']}; see `admit doctor`" for problem in status["problems"]]
+    found += filter(None, [words.left_behind(status)])
     found += map(words.stall_sentence, words.stalling(status["running"])[:1])
     return [printable(each) for each in found]
 

@@ -120,6 +120,20 @@ def stalling(executions: list[Json]) -> list[Json]:
     return sorted(filter(stall, executions), key=lambda each: -max(each["pressure"].values()))
 
 
+def left_behind(status: Json) -> str | None:
+    """The memory that ended jobs have left, and the largest of its sources."""
+    if not (sources := status.get("left_behind")):
+        return None
+    named = [
+        f"{format_size(each['size'])} by execution {each['execution']} of {user(each['owner'])}"
+        for each in sources
+        if each["execution"]
+    ]
+    whose = f" ({', '.join(named[:3])})" if named else ""
+    total = format_size(status["memory"]["left_behind"])
+    return f"ended jobs left {total} in tmpfs files{whose}, which counts against the pool until they are removed"
+
+
 def stall_sentence(execution: Json) -> str:
     return f"{subject(execution)} stalls on {stall(execution)} of the time"
 

@@ -49,6 +49,7 @@ async def list_(daemon: Daemon, call: Call, parameters: methods.List) -> Page:
 
 async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) -> StatusReply:
     await _freshen(daemon)
+    daemon.watch.residue.refresh()
     engine, books = daemon.engine, daemon.engine.books
     memory, policy, ledger, backend = books.memory, books.policy, engine.ledger, engine.backend
     holding = [*(books.running | books.leftovers | engine.scheduler.disks.holders).values()]
@@ -80,7 +81,9 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
             used=memory.credit,
             promised=memory.outstanding,
             free=max(free, 0),
+            left_behind=memory.left_behind,
         ),
+        left_behind=daemon.watch.residue.sources(),
         pressure=types.Pressure(policy.pressure, daemon.stalls.levels, sorted(engine.scheduler.admission.gate.closed)),
         counts=types.Counts(
             waiting=books.waiting,
