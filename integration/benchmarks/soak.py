@@ -27,7 +27,7 @@ def some_job(random, serial):
             ["run", "-m", "200M", "--", "sh", "-c", mark + "exit 3"],
             ["run", "-m", "40M", "--retry", "2", "--", *hog(70, 0.3)],
             ["run", "--", *hog(random.randint(20, 250), 0.3)],
-            ["run", "--", "sh", "-c", mark + "setsid sleep 600 & trap '' TERM; sleep 600 &"],
+            ["run", "--no-keep-background", "--", "sh", "-c", mark + "setsid sleep 600 & trap '' TERM; sleep 600 &"],
             ["run", "--timeout", "0.3", "--", "sh", "-c", mark + "sleep 600"],
             ["run", "--scratch", "--disk", "10M", "--", "sh", "-c", mark + 'head -c 1M /dev/zero >"$TMPDIR/x"'],
             ["run", "-m", "300M", "--", "sh", "-c", mark + "admit run -q -m 100M -- sleep 0.1"],

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -104,6 +105,25 @@ def test_they_hold_up_no_drain_or_shutdown_and_the_next_daemon_counts_them(daemo
     daemon.admit("run", "-m", "900M", "true")
     daemon.admit("shutdown", "--cancel")
     assert not any(map(is_alive, pids))
+
+
+def test_they_live_on_though_no_daemon_heard_of_the_commands_end(daemon):
+    process = daemon.spawn("run", "sh", "-c", f"{SERVER}; echo $$; {GO}")
+    command = int(line(process.stdout))
+    daemon.kill()
+    (daemon.work / "go").touch()
+    eventually(lambda: not is_alive(command))
+    eventually(lambda: has_left_its_keeper(process))
+    process.kill()  # in place of the minute after which it gives up on the daemon
+    process.wait(TIMEOUT)
+    execution = daemon.start().show(1)
+    assert (execution["leftover"], execution["outcome"]) == (True, "unknown") and is_alive(pid_in(daemon.work / "pid"))
+
+
+def has_left_its_keeper(caller):
+    """`admit run` catches SIGTSTP only while its command runs, and is next asleep when it waits for the daemon."""
+    status = dict(row.split(":\t", 1) for row in Path(f"/proc/{caller.pid}/status").read_text().splitlines())
+    return not int(status["SigCgt"], 16) >> (signal.SIGTSTP - 1) & 1 and status["State"].startswith("S")
 
 
 def test_a_workspace_stays_until_they_are_gone(shared):

@@ -52,7 +52,7 @@ class Callers:
             self._engine.records.unindex(job)  # the caller's token must not withdraw it
             scheduler.detach(job, now)
             self._engine.records.index(job)
-        elif not job.reported:
+        elif not (job.reported or job.leftover):
             scheduler.stop(job, ABANDONED, now, at_once=True)
 
     def _forget_idle(self) -> None:

@@ -113,8 +113,8 @@ class Daemon:
                     self.watch.report(job, self.spool.receipt(job) or Receipt(0))
             if job.verdict:
                 engine.books.condemn(job, job.verdict, now)
-            if job.leftover and not rebooted:
-                self.watch.relimit(job)  # the last daemon may have died before it lifted the limit
+            if not rebooted:
+                self.watch.adopt_leftovers(job)
             self.callers.attach(job)
             self.watch.review(job)
         elif rebooted and not (job.detached or job.processless or job.caller):

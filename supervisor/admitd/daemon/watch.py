@@ -124,6 +124,16 @@ class Watch:
             self._look_again(watched, 1)
         self._engine.settle()
 
+    def adopt_leftovers(self, job: Job) -> None:
+        """If a command and then its caller ended while there was no daemon, that caller did not abandon the job."""
+        if job.leftover:
+            self.relimit(job)  # the last daemon may have died before it lifted the limit
+            return
+        unheard = job.supervised and not (job.verdict or job.reported) and job.request.keep_background is not False
+        if unheard and job.caller and not _may_live(job.caller) and not _may_live(job.holders[-1]):
+            with suppress(OSError):
+                self._leave_behind(self.watched[job.id])
+
     def orphan(self, job: Job) -> None:
         """Nothing is left to report the command's end, so what still runs is stopped. Call `review` next."""
         if (watched := self.watched.get(job.id)) and watched.term_at is None:

@@ -54,7 +54,7 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
     memory, policy, ledger, backend = books.memory, books.policy, engine.ledger, engine.backend
     holding = [*(books.running | books.leftovers | engine.scheduler.disks.holders).values()]
     states = Counter(job.state for job in holding)
-    leftover = sum(job.state is State.ALLOCATED for job in books.leftovers.values())
+    leftover = sum(job.state is State.ALLOCATED and job.paused is None for job in books.leftovers.values())
     running = heapq.nlargest(parameters.limit, holding, lambda job: (job.state is State.ATTENTION_REQUIRED, job.claim))
     waiting = islice((job for job in books.jobs.values() if job.state is State.WAITING), parameters.limit)
     free = min(memory.pool_room, memory.available - memory.outstanding - policy.headroom)
