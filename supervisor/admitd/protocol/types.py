@@ -52,7 +52,7 @@ class Execution(Struct, kw_only=True):
     elastic: bool
     memory_limit: Annotated[int | None, doc("A fixed job's size.")]
     memory_reserved: Annotated[int, doc("Kept after the release.")]
-    memory_credit: Annotated[int, doc("Anonymous and shared memory of its whole tree, at the last sample.")]
+    memory_credit: Annotated[int, doc("The memory of its whole tree at the last sample, without page cache.")]
     memory_peak: int
     memory_trace: Annotated[list[int], doc("Its highest use in each `trace_step` seconds since it started.")] = []
     trace_step: float = 0
