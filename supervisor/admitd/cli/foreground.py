@@ -112,7 +112,7 @@ class Foreground(Run):
             for note in self._said:
                 terminal.say(note)
         for fd in self._inherited if self._may_retry else ():
-            if fd == 0 or any(word.endswith(b"/fd/%d" % fd) for word in command.argv):  # as for `<(...)`
+            if fd not in (1, 2):
                 self.offer(fd, is_stdin=fd == 0)
         control, theirs = attached.control_pair()
         mask = process.block_signals()
