@@ -1,7 +1,10 @@
 """Two hosts with one home folder, as the workers of a cluster have."""
 
+import json
+import os
 import shutil
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -9,9 +12,11 @@ from pathlib import Path
 import pytest
 
 from integration.conftest import booted
-from integration.hosts import Container
+from integration.hosts import Container, HostError
+from integration.hosts.enclosure import require
 from integration.hosts.project import CHECKOUT
 from integration.service import Service
+from tests.harness import TIMEOUT, Site
 
 HOLD_THE_LOCK = """
 import os, sys, time
@@ -97,3 +102,25 @@ def test_a_folder_without_an_owner_stays_with_the_host_whose_daemon_holds_it(hos
     second.admit("shutdown")
     assert second.submit("--", "true") == 2
     assert first.submit("--", "true") == 4
+
+
+def test_on_a_network_filesystem_hosts_with_one_machine_id_differ_by_name(tmp_path):
+    """FUSE stands in for the network. Each visit has a pid namespace of its own, so nothing outlives it."""
+    try:
+        require("bindfs")
+        os.close(os.open("/dev/fuse", os.O_RDWR))
+    except (HostError, OSError) as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+    site = Site(tmp_path).self_starting()
+    site.state.parent.mkdir()
+    script = """
+        hostname "$0"; bindfs "$XDG_STATE_HOME" "$XDG_STATE_HOME"
+        admit run --name "$0" -- true; admit list --all --json; admit shutdown >&2
+    """
+
+    def visit(name):
+        command = ["unshare", "--mount", "--uts", "--pid", "--kill-child", "--mount-proc", "sh", "-ec", script, name]
+        listed = subprocess.run(command, env=site.env, stdout=subprocess.PIPE, timeout=TIMEOUT, check=True).stdout
+        return [each["name"] for each in json.loads(listed)]
+
+    assert [visit(name) for name in ("one", "two", "one")] == [["one"], ["two"], ["one", "one"]]

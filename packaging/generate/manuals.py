@@ -98,7 +98,7 @@ def admitd() -> str:
                     addresses.SYSTEM_CONFIG: f"The config. A private daemon reads {USER_CONFIG}.",
                     addresses.SYSTEM_SOCKET: "The varlink socket, for root and the group admit.",
                     addresses.SYSTEM_STATE: "The ledger, the output of detached jobs, and workspaces. "
-                    "A private daemon uses $XDG_STATE_HOME/admitd.",
+                    "A private daemon uses $XDG_STATE_HOME/admitd, or a folder below it on further hosts.",
                 }
             ),
         },

@@ -106,7 +106,7 @@ def test_a_job_is_not_submitted_from_a_deleted_folder(daemon, monkeypatch):
 
 
 def test_an_execution_in_the_place_of_its_id_is_named(run, client):
-    with pytest.raises(TypeError, match=r"^Execution cannot be sent as JSON; give its id$"):
+    with pytest.raises(TypeError, match=r"(?m)\AExecution cannot be sent as JSON; give its id$"):
         run(["true"], after=client.run(["true"]).execution)
 
 

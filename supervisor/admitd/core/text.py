@@ -1,7 +1,7 @@
 """Arguments, paths and environment values are bytes; JSON strings must be Unicode.
 
-On the wire, a byte that is not UTF-8 travels as NUL and two hex digits. None of these values can hold a real NUL, so
-the form is unambiguous, and ordinary text is unchanged.
+In wire text, a byte that is not UTF-8 is NUL and two hex digits. None of these values can hold a real NUL, so the form
+is unambiguous, and ordinary text is unchanged. On the socket itself, `protocol.escaping` spells the NUL differently.
 """
 
 
