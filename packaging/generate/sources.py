@@ -25,7 +25,8 @@ def about_verb(name: str) -> tuple[str, list[Option]]:
     lacks = [f"`--{option.name}`" for option in RUNS if option not in verb.options]
     if len(lacks) > len(RUNS) // 2:
         return sentence(verb.help), list(verb.options)
-    note = f"It takes the request options{', except ' + ' and '.join(lacks) if lacks else ''}."
+    listed = " and ".join(filter(None, [", ".join(lacks[:-1]), *lacks[-1:]]))
+    note = f"It takes the request options{', except ' + listed if lacks else ''}."
     return f"{sentence(verb.help)} {note}", [option for option in verb.options if option not in RUNS]
 
 
