@@ -194,7 +194,7 @@ def test_deleted_folder_strands_nothing(daemon):
 def test_new_ledger_does_not_inherit_old_logs(daemon):
     ended(daemon, submit(daemon, ["echo", "old"]))
     daemon.kill(signal.SIGTERM)
-    for file in daemon.state.glob("ledger.db*"):
+    for file in filter(os.path.isfile, daemon.state.glob("ledger.db*")):
         file.unlink()
     assert ended(daemon.start(), submit(daemon, ["echo", "new"]))["id"] == 1
     assert daemon.client().logs(1) == b"new\n"
