@@ -113,6 +113,14 @@ def an_overrun_is_stopped_before_the_floor(site):
 
 
 @case
+def a_worktree_that_outgrows_its_estimate_is_not_stopped(site):
+    (repository := site.folder / "repository").mkdir()
+    make_repository(repository)
+    build = "head -c 40M /dev/zero > out; mkdir many; seq -f many/%g 1700 | xargs touch; sleep 2; rm -r out many"
+    site.admit("run", "--worktree", "--", "sh", "-ec", build, cwd=repository)
+
+
+@case
 def the_innocent_job_in_a_shared_folder_lives(site):
     rewrite = "for i in 1 2 3 4 5 6 7 8; do head -c 1M /dev/zero > own; sync own; done; touch ready"
     innocent = hold(site, "a", "--disk", "2M", "--inodes", "10", script=rewrite)

@@ -62,6 +62,7 @@ class _Disk:
         self.claims: dict[int, tuple[Job, DiskClaim]] = {}
         self.holdings: dict[int, _Holding] = {}
         self.poked = asyncio.Event()
+        self.total: Amount | None = None  # the size against which the waiting requests were last checked
 
 
 class DiskWatch:
@@ -141,9 +142,8 @@ class DiskWatch:
                     found = (folder for folder in its.folders if self._reached(one, folder, theirs.folders))
                     its.shared = sorted({*its.shared, *found})
 
-    @staticmethod
-    def _reached(job: Job, folder: str, places: Iterable[str]) -> bool:
-        private = folder in (job.worktree, job.scratch)
+    def _reached(self, job: Job, folder: str, places: Iterable[str]) -> bool:
+        private = folder in (job.worktree, self._workspaces.scratch_of(job))
         return any(_within(place, folder) or (not private and _within(folder, place)) for place in places)
 
     def _introduce(self, holding: _Holding, other: Job) -> None:
@@ -151,7 +151,8 @@ class DiskWatch:
         job = holding.job
         if other is job or (not other.disks and other.parent == job.id):
             return
-        places = [place for place in (other.directory, other.scratch) if place and other.state in BOUND]
+        folders = other.directory, self._workspaces.scratch_of(other)
+        places = [place for place in folders if place and other.state in BOUND]
         checkouts = self._workspaces.root if other.preparing and other.commit else None
         for folder, blame in holding.blames.items():
             if self._reached(job, folder, places) or (checkouts and _within(checkouts, folder)):
@@ -182,6 +183,9 @@ class DiskWatch:
     async def _tick(self, device: int, disk: _Disk) -> float:
         budget, pause = self._budget, SLOWEST
         known = await self._find(device, disk)
+        if known and disk.total != budget.spaces[device].total:
+            disk.total = budget.spaces[device].total
+            self._engine.scheduler.refuse_impossible(self._engine.now())
         at_risk = known and any(budget.at_risk(device))
         for holding in disk.holdings.values() if known else ():
             job, last, free = holding.job, holding.measured, budget.spaces[device].free
@@ -237,8 +241,8 @@ class DiskWatch:
         company = {id for blame in holding.blames.values() for id in blame.company}
         before = self._writes(job, company) if holding.prompt and job.state is State.ALLOCATED else None
         growth = {folder: await self._growth(holding, folder) for folder in list(claim.folders)}
-        if job.scratch and job.scratch != claim.path and _within(job.scratch, claim.path):
-            outer, inner = growth.get(claim.path), growth.get(job.scratch)
+        if (scratch := self._workspaces.scratch_of(job)) and scratch != claim.path and _within(scratch, claim.path):
+            outer, inner = growth.get(claim.path), growth.get(scratch)
             if outer and inner:  # as when the job runs in a home folder
                 growth[claim.path] = outer.less(inner)
         # Free space is read after the folders, so that all which is credited has left it.
@@ -277,7 +281,9 @@ class DiskWatch:
                 after = self._writes(job, blame.company if amount else self._writers())
                 proved = min(blame.proved(size, before, after, notable, now), after.own - elsewhere)
                 parts[folder] = Amount(max(parts[folder].size, proved), parts[folder].inodes)
-        grown = _total(parts.values())
+        # A worktree's estimate is no limit, so a job is stopped only for a kind that its caller put a figure on.
+        request, (size, inodes) = job.request, _total([Amount(), *parts.values()])
+        grown = Amount(size if request.disk or request.disk_percent else 0, inodes if request.inodes else 0)
         if job.state is State.ALLOCATED and not job.verdict and (verdict := budget.overrun(claim, grown)):
             self._engine.stop(job, verdict, at_once=True)
 

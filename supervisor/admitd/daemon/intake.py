@@ -65,6 +65,7 @@ class Intake:
 
     def relate(self, job: Job, peer: Peer) -> None:
         """Tie the job to its caller, and to the execution that the caller is part of."""
+        self._claims.check_view(job, peer)
         job.caller = peer.process if job.request.attached and not job.detached else None
         parent = None if job.processless else self._watch.enclosing(peer)
         job.parent = parent.id if parent and parent.id in self._engine.books.running else None
