@@ -168,6 +168,10 @@ class Run:
         report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})
         reply = yield from alongside(self.link.call("Finish", own | report), *self.meanwhile())
         execution: Json = reply["execution"]
+        if execution.get("leftover"):
+            from admitd.client import logout
+
+            logout.hold_session()
         return execution
 
     def _clean_up(self) -> Op[None]:

@@ -10,7 +10,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
 
-from admitd.client import request, steps, streams
+from admitd.client import logout, request, steps, streams
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Ending
 from admitd.client.piped import PipedRun, Stream
@@ -217,7 +217,12 @@ class Session:
         if not (command.folder or request.current_folder()):
             raise InvalidRequest("the current folder has been deleted, so a detached job cannot enter it; give cwd")
         inherit = request.inheritance(command.environment)
-        return self._one("Submit", **parameters_of(options), **_about(command), inherit=inherit, token=request.token())
+        return self._detach("Submit", **parameters_of(options), **_about(command), inherit=inherit)
+
+    def _detach(self, method: str, /, **parameters: Any) -> Op[Execution]:
+        execution = yield from self._one(method, **parameters, token=request.token())
+        logout.hold_session()
+        return execution
 
     def resume(
         self, /, id: int, *, detach: bool = False, env: Mapping[Any, Any] | None = None, **streams: Any
@@ -225,7 +230,7 @@ class Session:
         """Run an unsettled execution again, in this process's environment: as `run` does, or as `submit` does."""
         if detach:
             inherit = request.inheritance(command_of([], None, env).environment)
-            return (yield from self._one("Resume", id=id, inherit=inherit, token=request.token()))
+            return (yield from self._detach("Resume", id=id, inherit=inherit))
         recorded = yield from self.show(id)
         in_worktree = recorded.workspace != recorded.scratch
         cwd = from_wire(recorded.cwd) if recorded.cwd and not in_worktree else None

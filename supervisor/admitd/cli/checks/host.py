@@ -96,4 +96,4 @@ def lingering() -> Iterator[Finding]:
     if detect.lingers():
         yield Finding("lingering", Level.OK, "your jobs outlive a logout")
     else:
-        yield Finding("lingering", Level.WARNING, "your jobs and your daemon end with your last session", _linger())
+        yield Finding("lingering", Level.WARNING, "your jobs outlive a logout only where nohup would", _linger())

@@ -63,7 +63,7 @@ def _install(folder: Path) -> None:
         _systemctl("start", units.SERVICE)
     print(f"systemd now starts your daemon; the units are in {folder}")
     if not detect.lingers():
-        terminal.say("your jobs end when your last session does; `loginctl enable-linger` lets them outlive a logout")
+        terminal.say("your jobs outlive a logout only where nohup would; `loginctl enable-linger` makes sure of it")
     if os.access(addresses.SYSTEM_SOCKET, os.W_OK):
         terminal.say("you may use the system daemon, and admit prefers it; `admit setup --undo` removes your own")
 

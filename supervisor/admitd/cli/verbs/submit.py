@@ -5,7 +5,7 @@ import os
 from admitd.cli import calls, terminal
 from admitd.cli.foreground import original_environment
 from admitd.cli.parse import Arguments
-from admitd.client import request
+from admitd.client import logout, request
 from admitd.core.errors import InvalidRequest
 
 
@@ -21,6 +21,7 @@ def detach(arguments: Arguments, method: str, **parameters: object) -> int:
     inherit = request.inheritance(original_environment())
     reply = calls.call(method, **parameters, inherit=inherit, token=request.token())
     execution = reply["execution"]
+    logout.hold_session()
     if not arguments.get("quiet"):
         if reply["joined"]:
             terminal.say(f"execution {execution['id']} has this key, so nothing new was queued")
