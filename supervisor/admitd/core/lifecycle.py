@@ -64,7 +64,7 @@ def keeps_background(job: Job) -> bool:
 
 
 def outcome_of(job: Job) -> Outcome:
-    """A release never claims success: only a reported exit code of 0 does."""
+    """A release never claims success: only a reported exit code of 0 does, or holding space for a path to its end."""
     if job.leftover and job.outcome:
         return job.outcome
     if job.verdict:
@@ -72,7 +72,7 @@ def outcome_of(job: Job) -> Outcome:
     if job.evidence:
         return job.evidence.outcome
     if not job.reported:
-        return Outcome.UNKNOWN
+        return Outcome.SUCCEEDED if job.processless else Outcome.UNKNOWN
     return Outcome.SUCCEEDED if job.exit_code == 0 else Outcome.STOPPED if job.interrupted else Outcome.FAILED
 
 

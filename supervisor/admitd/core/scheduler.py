@@ -1,7 +1,7 @@
 """The core's front: the daemon reports what happened, then carries out `take_effects()`."""
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from random import Random
 
 from msgspec.structs import replace
@@ -45,12 +45,13 @@ class Scheduler:
         books.policy = books.memory.policy = policy
         self.refuse_impossible(now)
 
-    def refuse_impossible(self, now: float) -> None:
-        """End the waits that began under a more generous policy."""
-        for job in list(self.books.jobs.values()):
-            if job.state is State.WAITING and (not job.group or job.group[0] == job.id):
+    def refuse_impossible(self, now: float, among: Iterable[Job] | None = None) -> None:
+        """End the waits that began under a more generous policy, or on a larger filesystem."""
+        jobs = self.books.jobs.values() if among is None else among
+        for job in {job.group or job.id: job for job in jobs if job.state is State.WAITING}.values():
+            if job.state is State.WAITING:  # an earlier refusal also ends the jobs that were to run after it
                 try:
-                    self.admission.check_possible(self.books.group(job))
+                    self.check_possible(self.books.group(job))
                 except NeverFits as error:
                     self.stop(job, Verdict(Outcome.REFUSED, error.message), now)
 
@@ -206,7 +207,8 @@ class Scheduler:
         books, gate = self.books, self.admission.gate
         outcome = job.outcome = lifecycle.outcome_of(job)
         loans.repay(books, job)
-        if (job.peak or outcome is Outcome.SUCCEEDED) and not job.exec_failed:  # too brief to sample is small too
+        has_size = job.peak or (outcome is Outcome.SUCCEEDED and not job.processless)  # too brief to sample is small
+        if has_size and not job.exec_failed:
             complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not job.supervised)
             keys = books.keys[job.id]
             if outcome in FOR_MEMORY and job.peak > 0.9 * books.policy.pool:

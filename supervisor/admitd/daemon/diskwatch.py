@@ -185,7 +185,7 @@ class DiskWatch:
         known = await self._find(device, disk)
         if known and disk.total != budget.spaces[device].total:
             disk.total = budget.spaces[device].total
-            self._engine.scheduler.refuse_impossible(self._engine.now())
+            self._engine.scheduler.refuse_impossible(self._engine.now(), (job for job, _ in disk.claims.values()))
         at_risk = known and any(budget.at_risk(device))
         for holding in disk.holdings.values() if known else ():
             job, last, free = holding.job, holding.measured, budget.spaces[device].free
