@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import stat
 import subprocess
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
 from admitd import syscalls
@@ -18,6 +21,8 @@ from admitd.protocol.ops import Wait
 if TYPE_CHECKING:
     from admitd.protocol.link import Link
     from admitd.protocol.ops import Op
+
+_SET_BY_SHELLS = (b"_", b"SHLVL", b"PWD", b"OLDPWD")
 
 
 class StepResult(NamedTuple):
@@ -41,6 +46,7 @@ def step(
     What its leftover processes write goes to the descriptor `target`. Without one, the step waits for that output.
     """
     own = {"name": name, "command": [to_wire(word) for word in argv], **about_folder(current_folder())}
+    own["inputs"] = _inputs()
     answer = yield from link.call("BeginStep", own | {"needs": list(needs)})
     lost = answer["done"] and answer["output"] is None
     if answer["done"] and not (lost and needs_output):
@@ -54,6 +60,17 @@ def step(
     output = b2a_base64(kept, newline=False).decode() if code == 0 and len(kept) <= MAX_STEP_OUTPUT else None
     yield from link.call("EndStep", own | {"succeeded": code == 0, "output": output})
     return StepResult(code, replayed=False, output_lost=lost)
+
+
+def _inputs() -> str:
+    """Tells apart the uses of one name within an attempt. Input is not read, so each pipe counts as another."""
+    facts: list[object] = [sorted(item for item in os.environb.items() if item[0] not in _SET_BY_SHELLS)]
+    with suppress(OSError):
+        found = os.fstat(0)
+        facts += found.st_dev, found.st_ino
+        if stat.S_ISREG(found.st_mode):
+            facts += found.st_size, found.st_ctime_ns, os.lseek(0, 0, os.SEEK_CUR)
+    return sha256(repr(facts).encode()).hexdigest()
 
 
 def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | None) -> Op[tuple[int, bytearray]]:

@@ -129,17 +129,22 @@ class Resume(ById, kw_only=True):
     attached: bool = False
 
 
+Inputs = Annotated[Label | None, doc("A digest of its environment and input. A name has only one in each attempt.")]
+
+
 class BeginStep(Parameters, kw_only=True):
     name: Label
     command: tuple[str, ...]
     cwd: Path | None = None
     needs: Labels = ()
+    inputs: Inputs = None
 
 
 class EndStep(Parameters, kw_only=True):
     name: Label
     command: tuple[str, ...]
     cwd: Path | None = None
+    inputs: Inputs = None
     succeeded: bool
     output: Annotated[
         Annotated[bytes, Meta(max_length=MAX_STEP_OUTPUT)] | None, doc("Base64. Leave it out if it is over 1 MiB.")

@@ -23,6 +23,11 @@ def _own_job(daemon: Daemon, call: Call) -> Job:
     return job
 
 
+def _digest(job: Job, step: methods.BeginStep | methods.EndStep) -> str:
+    """The command and folder, which never change; then the attempt, and the inputs that the step had in it."""
+    return f"{durable.digest(step.command, step.cwd)} {job.attempt} {step.inputs or ''}"
+
+
 async def _note(daemon: Daemon, job: Job, name: str, status: str) -> None:
     engine = daemon.engine
     durable.add_step(job, name, status, engine.now())
@@ -36,9 +41,15 @@ async def begin_step(daemon: Daemon, call: Call, parameters: methods.BeginStep) 
     await engine.synced()
     job = _own_job(daemon, call)
     if saved := engine.ledger.step(job.id, name):
-        if saved.digest != durable.digest(parameters.command, parameters.cwd):
+        saved_command, *saved_use = saved.digest.split(" ", 2)
+        if saved_command != durable.digest(parameters.command, parameters.cwd):
             message = f"step {name!r} of execution {job.id} succeeded with another command, or in another folder"
             raise Conflict(f"{message}; give this one its own name", job.id)
+        if saved.digest != (digest := _digest(job, parameters)):
+            if saved_use[:1] == [str(job.attempt)]:
+                message = f"step {name!r} of execution {job.id} has just been used with other input or variables"
+                raise Conflict(f"{message}; give this one its own name", job.id)
+            engine.ledger.save_step(job.id, name, SavedStep(digest, saved.output))
         await _note(daemon, job, name, "replayed")
         return StepAnswer(True, saved.output)
     if engine.ledger.step_totals(job.id)[0] >= MAX_STEPS:
@@ -58,8 +69,7 @@ async def end_step(daemon: Daemon, call: Call, parameters: methods.EndStep) -> N
     if parameters.succeeded:
         if output and ledger.step_totals(job.id)[1] + len(output) > MAX_OUTPUT:
             output = None
-        digest = durable.digest(parameters.command, parameters.cwd)
-        ledger.save_step(job.id, parameters.name, SavedStep(digest, output))
+        ledger.save_step(job.id, parameters.name, SavedStep(_digest(job, parameters), output))
     await _note(daemon, job, parameters.name, "succeeded" if parameters.succeeded else "failed")
     return Nothing()
 
