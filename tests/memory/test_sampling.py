@@ -51,7 +51,7 @@ def test_memory_outside_the_first_threads_resident_size_counts(daemon, shm, code
 @pytest.fixture
 def unprivileged(site):
     """A site whose daemon, like any user's, may not trace a process that is not dumpable."""
-    drop = ["setpriv", "--bounding-set=-sys_ptrace,-dac_override,-dac_read_search", "--"]
+    drop = ["setpriv", "--bounding-set=-sys_ptrace,-perfmon,-sys_admin", "--"]
     return site.start(prefix=drop if os.geteuid() == 0 else ())
 
 
@@ -60,8 +60,18 @@ def test_children_that_are_not_dumpable_count(unprivileged):
     unprivileged.admit("run", "-m", "100M", "--", *program(code), status=137)
 
 
-def test_what_they_share_with_their_parent_counts_once(unprivileged):
-    code = "libc.prctl(4, 0, 0, 0, 0); held = b'x' * (60 << 20); os.fork(); os.fork(); time.sleep(1.5); os._exit(0)"
+def test_what_they_share_counts_once_even_after_their_parent_has_ended(unprivileged):
+    code = """
+libc.prctl(4, 0, 0, 0, 0)
+held = b'x' * (60 << 20)
+if os.fork():
+    time.sleep(2)
+elif os.fork() and os.fork() and os.fork():
+    time.sleep(0.5)
+else:
+    time.sleep(1.5)
+os._exit(0)
+"""
     unprivileged.admit("run", "-m", "100M", "--", *program(code))
     assert 60 * MIB < unprivileged.show(1)["memory_peak"] < 100 * MIB
 

@@ -68,19 +68,24 @@ class Meter:
         began, private, shared = time.monotonic(), 0, 0
         for pid in sharing:
             size = sizes[pid]
-            share = footprint.share_of_process(tree[pid]) or _least_share(tree[pid], sizes)
+            share = footprint.share_of_process(tree[pid]) or _least_share(tree[pid], tree, sizes)
             private += max(size.private - share.private, 0)
             shared += max(size.shared - share.shared, 0)
         self._sharing, self._excess = sharing, ProcessMemory(private, shared)
         self._valid_until = began + max(50 * (time.monotonic() - began), 0.25)
 
 
-def _least_share(process: Stat, sizes: dict[int, ProcessMemory]) -> ProcessMemory:
+def _least_share(process: Stat, tree: dict[int, Stat], sizes: dict[int, ProcessMemory]) -> ProcessMemory:
     """For a process whose smaps is closed to us, as that of a setuid or non-dumpable one is.
 
-    It is taken to share all that it can with the process that forked it, so that no job is stopped on a guess.
+    So that no job is stopped on a guess, it is taken to share all that it can with the process that forked it, or,
+    once that has ended, with the largest older process of its name.
     """
     if footprint.of_process(process) is None:  # it has just ended
         return ProcessMemory(0, 0)
-    parent = sizes.get(process.ppid) if process.forked else None
-    return ProcessMemory(max(sizes[process.pid].private - (parent.private if parent else 0), 0), 0)
+    relatives = [process.ppid] if process.forked and process.ppid in sizes else []
+    if process.forked and not (relatives and tree[process.ppid].name == process.name):
+        older = (pid for pid in sizes if (tree[pid].start_ticks, pid) < (process.start_ticks, process.pid))
+        relatives += [pid for pid in older if tree[pid].name == process.name]
+    inherited = max((sizes[pid].private for pid in relatives), default=0)
+    return ProcessMemory(max(sizes[process.pid].private - inherited, 0), 0)
