@@ -27,3 +27,11 @@ def test_so_is_one_whose_first_use_was_replayed(daemon):
     refused = daemon.admit("resume", 1, status=125, env=daemon.env | {"OTHER": "terminal"})
     assert (refused.stdout, "other input" in refused.stderr) == ("a\n", True)
     assert "convert has succeeded before" in refused.stderr
+
+
+def test_output_that_came_after_the_commands_exit_is_not_replayed_cut_short(daemon):
+    late = "sh -c 'echo early; (until admit show 1 | grep -q \"late succeeded\"; do sleep 0.05; done; echo late) &'"
+    job = script(daemon, f"admit step late -- {late} | cat\ntest -e ready")
+    assert daemon.admit("run", "--", *job, status=1).stdout == "early\nlate\n"
+    (daemon.work / "ready").touch()
+    assert daemon.admit("resume", 1).stdout == "early\nlate\n"

@@ -28,7 +28,7 @@ _SET_BY_SHELLS = (b"_", b"SHLVL", b"PWD", b"OLDPWD")
 class StepResult(NamedTuple):
     returncode: int
     replayed: bool
-    output_lost: bool  # it succeeded before, and its output was too large to keep
+    output_lost: bool  # it succeeded before, and its output was too large to keep, or went on after its exit
 
 
 def step(
@@ -41,7 +41,7 @@ def step(
     needs_output: bool,
     target: int | None = None,
 ) -> Op[StepResult]:
-    """Its stdout goes to `write`. If that was too large to keep, a caller that `needs_output` has it run again.
+    """Its stdout goes to `write`. If that could not be kept whole, a caller that `needs_output` has it run again.
 
     What its leftover processes write goes to the descriptor `target`. Without one, the step waits for that output.
     """
@@ -57,7 +57,7 @@ def step(
     except OSError:
         yield from link.call("EndStep", own | {"succeeded": False})
         raise
-    output = b2a_base64(kept, newline=False).decode() if code == 0 and len(kept) <= MAX_STEP_OUTPUT else None
+    output = b2a_base64(kept, newline=False).decode() if code == 0 and kept is not None else None
     yield from link.call("EndStep", own | {"succeeded": code == 0, "output": output})
     return StepResult(code, replayed=False, output_lost=lost)
 
@@ -73,8 +73,9 @@ def _inputs() -> str:
     return sha256(repr(facts).encode()).hexdigest()
 
 
-def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | None) -> Op[tuple[int, bytearray]]:
-    kept = bytearray()
+def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | None) -> Op[tuple[int, bytes | None]]:
+    """The exit code, and the output if all of it could be kept."""
+    kept, is_whole = bytearray(), True
     with subprocess.Popen(argv, stdout=subprocess.PIPE, close_fds=False) as process:
         assert process.stdout
         pipe, pidfd = process.stdout.fileno(), syscalls.pidfd_open(process.pid)
@@ -90,6 +91,7 @@ def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | 
             else:
                 assert target is not None
                 relay(os.dup(pipe), target)
+                is_whole = False
             while not (yield Wait([pidfd])):
                 pass
         except BaseException:
@@ -97,4 +99,4 @@ def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | 
             raise
         finally:
             os.close(pidfd)
-    return process.returncode, kept
+    return process.returncode, bytes(kept) if is_whole and len(kept) <= MAX_STEP_OUTPUT else None

@@ -32,7 +32,7 @@ def main(arguments: Arguments) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
     if result.output_lost:
         then = "so it is left out" if result.replayed else "so it was run again"
-        terminal.say(f"step {name} has succeeded before, but its output was too large to keep, {then}")
+        terminal.say(f"step {name} has succeeded before, but its output was too late or too large to keep, {then}")
     elif result.replayed and not arguments.get("quiet"):
         terminal.say(f"step {name} has succeeded before, so it was not run again")
     return result.returncode
