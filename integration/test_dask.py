@@ -252,3 +252,11 @@ def test_the_manuals_tls_settings_let_in_only_the_authoritys_own(tmp_path):
         cluster.home.env["DASK_CONFIG"] = str(theirs)
         assert "no Dask scheduler answers" in finish(cluster.batch(lines=["touch ran"]), status=125)[1]
         assert not (cluster.home.work / "ran").exists()
+
+
+def test_what_a_task_leaves_running_lives_on_unless_it_may_not(cluster, hosts):
+    line = "sleep 600 >/dev/null 2>&1 & echo $!; (sleep 0.5; echo late >&2) &"
+    kept, cleaned = (hosts.submit(line, shell=True, keep_background=each).result(TIMEOUT) for each in (None, False))
+    assert (kept.outcome, kept.stderr, cleaned.outcome) == ("succeeded", b"late\n", "succeeded")
+    assert is_alive(int(kept.stdout)) and not is_alive(int(cleaned.stdout))
+    os.kill(int(kept.stdout), signal.SIGKILL)

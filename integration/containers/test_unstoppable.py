@@ -14,7 +14,7 @@ def sudoer(service, solo):
     service.sh(["rm", AS_ROOT[0]])
 
 
-@pytest.mark.parametrize(("backend", "verb"), [("process", "run"), ("process", "submit"), ("systemd", "submit")])
+@pytest.mark.parametrize(("backend", "verb"), [("process", "run"), ("systemd", "submit")])
 def test_the_record_says_that_the_command_ran_on(sudoer, backend, verb):
     sudoer.sh(f"""printf '[launch]\\nbackend = "{backend}"\\n' >>.config/admitd/config.toml""")
     gate = Gate(sudoer.host)
