@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from admitd.core.causes import OomCounts
 from admitd.core.effects import Pause, Relimit, Resume, Stop
-from admitd.core.lifecycle import keeps_background
+from admitd.core.lifecycle import BOUND, keeps_background
 from admitd.core.model import Happening, Holder, Job, Outcome, State, Verdict
 from admitd.core.quantities import format_size
 from admitd.core.sizing import best_peak
@@ -27,6 +27,7 @@ from admitd.launch.tree import Tree
 SETTLING = 0.25  # a leftover that may not stay often ends by itself just after the command, like `>(tee log)`
 REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for a report of how it ended
 _RAN_ON = "could not be stopped and ran on"
+_STOPPED_BY_MANAGER = Verdict(Outcome.STOPPED, "the service manager or the host stopped it")
 
 
 class Watched:
@@ -100,7 +101,7 @@ class Watch:
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
         killed = watched and job.detached and self.kills.judge(job, own)
         if watched and end.stopped and not killed:
-            engine.books.condemn(job, Verdict(Outcome.STOPPED, "the service manager or the host stopped it"), now)
+            engine.books.condemn(job, _STOPPED_BY_MANAGER, now)
         engine.scheduler.report(job, end.exit_code, end.signal, now)
         if end.exec_failed:
             engine.scheduler.breaker.exec_failed(job, now)
@@ -197,7 +198,7 @@ class Watch:
         wait = watched.gone_at + REPORT_WAIT - self._loop.time()
         if not job.reported and wait > 0 and self._expects_report(watched):
             self._look_again(watched, wait)
-        elif self.kills.needs_unit_result(job):
+        elif self.kills.needs_unit_result(job) or _failed_in_scope(job):
             watched.concluding = True
             engine.spawn(self._conclude(job))
         else:
@@ -212,7 +213,10 @@ class Watch:
         return decides or job.id in self.awaited
 
     async def _conclude(self, job: Job) -> None:
-        await self.kills.conclude(job)
+        if self.kills.needs_unit_result(job):
+            await self.kills.conclude(job)
+        if _failed_in_scope(job) and await self._engine.backend.was_stopped(job) and job.state in BOUND:
+            self._engine.books.condemn(job, _STOPPED_BY_MANAGER, self._engine.now())
         if job.id in self.watched:
             self.release(job)
         self._engine.settle()
@@ -293,6 +297,12 @@ class Watch:
         self._cgroups.pop(job.cgroup or "", None)
         self.kills.forget(job)
         return self.watched.pop(job.id, None)
+
+
+def _failed_in_scope(job: Job) -> bool:
+    """Only the manager knows if it stopped a scope. A service's keeper sees that for itself."""
+    has_failed = job.reported and job.exit_code != 0 and not (job.verdict or job.leftover or job.interrupted)
+    return has_failed and job.unit is not None and not job.detached
 
 
 def _names(stats: list[Stat]) -> str:

@@ -97,6 +97,10 @@ class Backend:
         """For a job whose tree is gone; None if the manager keeps no such record. Its unit is then forgotten."""
         return False
 
+    async def was_stopped(self, job: Job) -> bool:
+        """Whether the service manager was told to stop the job's scope, as by `systemctl stop`."""
+        return False
+
     async def units(self) -> list[tuple[str, str]]:
         """This ledger's units, each with its state."""
         return []

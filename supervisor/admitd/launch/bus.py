@@ -1,5 +1,6 @@
 """Calls to the service manager. They block and hold the GIL, so the daemon makes them through a helper process."""
 
+from collections import deque
 from typing import Any
 
 from pystemd.dbusexc import DBusBaseError
@@ -23,19 +24,33 @@ class Bus:
         self._bus = DBusAddress(address.encode(), False) if address else DBus()
         self._bus.open()
         self._removed: list[tuple[str, str]] = []
-        # The manager tells a job's own client when it is removed. Subscribing would add every change of every unit.
+        self._signals = 0
+        self._own_jobs: set[str] = set()
+        self._stopped: deque[str] = deque(maxlen=4096)
         self._bus.match_signal(_SYSTEMD, _PATH, _MANAGER, b"JobRemoved", self._on_removed)
+        self._bus.match_signal(_SYSTEMD, _PATH, _MANAGER, b"JobNew", self._on_new)
+        self._call(b"Subscribe", [])  # without it, the manager tells a client only of that client's own jobs
 
     def fileno(self) -> int:
         return int(self._bus.get_fd())
 
     def removed_jobs(self) -> list[tuple[str, str]]:
         """Each with its result. Call it after every other call too: a signal that came meanwhile is buffered."""
+        self._take_signals()
+        removed, self._removed = self._removed, []
+        return removed
+
+    def was_stopped(self, scope: str) -> bool:
+        """Whether somebody else has had the manager stop it. A scope that ends by itself gets no job."""
+        self._bus.call_method(_SYSTEMD, _PATH, b"org.freedesktop.DBus.Peer", b"Ping", [])  # earlier signals come first
+        self._take_signals()
+        return scope in self._stopped
+
+    def _take_signals(self) -> None:
         while True:
-            count = len(self._removed)
-            if self._bus.process().get_type() == 0 and len(self._removed) == count:
-                removed, self._removed = self._removed, []
-                return removed
+            count = self._signals
+            if self._bus.process().get_type() == 0 and self._signals == count:
+                return
 
     def describe(self) -> tuple[str, int]:
         """The manager's cgroup and pid."""
@@ -48,13 +63,13 @@ class Bus:
     def start_transient(self, unit: str, properties: Properties) -> str:
         """Returns the manager's job."""
         arguments = apply_signature(b"ss", [unit, "fail"]) + signature_array(properties)
-        return str(self._call(b"StartTransientUnit", arguments + apply_signature(b"a(sa(sv))", [[]])).decode())
+        return self._queue(b"StartTransientUnit", arguments + apply_signature(b"a(sa(sv))", [[]]))
 
     def start(self, unit: str) -> str:
-        return str(self._call(b"StartUnit", apply_signature(b"ss", [unit, "replace"])).decode())
+        return self._queue(b"StartUnit", apply_signature(b"ss", [unit, "replace"]))
 
     def stop(self, unit: str) -> str:
-        return str(self._call(b"StopUnit", apply_signature(b"ss", [unit, "replace"])).decode())
+        return self._queue(b"StopUnit", apply_signature(b"ss", [unit, "replace"]))
 
     def set_properties(self, unit: str, properties: Properties) -> None:
         self._call(b"SetUnitProperties", apply_signature(b"sb", [unit, True]) + signature_array(properties))
@@ -82,7 +97,21 @@ class Bus:
     def _call(self, method: bytes, arguments: list[Any]) -> Any:
         return self._bus.call_method(_SYSTEMD, _PATH, _MANAGER, method, arguments).body
 
+    def _queue(self, method: bytes, arguments: list[Any]) -> str:
+        job = str(self._call(method, arguments).decode())
+        self._own_jobs.add(job)
+        return job
+
+    def _on_new(self, message: Any, error: object = None, userdata: object = None) -> None:
+        message.process_reply(False)
+        _, job, unit = message.body
+        self._signals += 1
+        if job.decode() not in self._own_jobs and unit.startswith(b"admit-") and unit.endswith(b".scope"):
+            self._stopped.append(unit.decode())
+
     def _on_removed(self, message: Any, error: object = None, userdata: object = None) -> None:
         message.process_reply(False)
         _, job, _, result = message.body
+        self._signals += 1
+        self._own_jobs.discard(job.decode())
         self._removed.append((job.decode(), result.decode()))

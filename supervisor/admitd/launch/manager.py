@@ -32,6 +32,7 @@ class Manager:
         self._serials = itertools.count()
         self._turns = asyncio.Semaphore(_IN_FLIGHT)
         self._used = 0.0
+        self.watched: set[int] = set()  # executions in scopes; the helper stays, to hear if somebody stops one
 
     async def call(self, method: str, *arguments: object) -> Any:
         """A method of `Bus`. Those that queue a job return its result."""
@@ -69,7 +70,7 @@ class Manager:
 
     def _retire(self, connection: socket.socket) -> None:
         if self._helper and self._helper[1] is connection:
-            if self._calls or self._loop.time() - self._used < LINGER:
+            if self._calls or self.watched or self._loop.time() - self._used < LINGER:
                 self._loop.call_later(LINGER / 4, self._retire, connection)
             else:
                 self.close()

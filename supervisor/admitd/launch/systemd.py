@@ -84,6 +84,8 @@ class SystemdBackend(Backend):
         return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
 
     def track(self, job: Job) -> None:
+        is_in_scope = job.state is State.ALLOCATED and not (job.detached or job.leftover)
+        (self._manager.watched.add if is_in_scope else self._manager.watched.discard)(job.id)
         if job.state is State.RESERVED and job.request.command and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
             self._moved = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, cgroups.prepare_for_a_move)
@@ -182,6 +184,11 @@ class SystemdBackend(Backend):
                 await asyncio.sleep(0.01)
             await self.forget_unit(job.unit)
         return result == "oom-kill" if job.detached or self._scopes_take_oom_policy else None
+
+    async def was_stopped(self, job: Job) -> bool:
+        with suppress(ManagerError):
+            return bool(await self._manager.call("was_stopped", job.unit))
+        return False
 
     async def units(self) -> list[tuple[str, str]]:
         with suppress(ManagerError):
