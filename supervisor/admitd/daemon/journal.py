@@ -91,7 +91,11 @@ def open_journal(state: str) -> Callable[[list[Entry]], None]:
 
         def send(entries: list[Entry]) -> None:
             for entry in entries:
-                sendv(b"SYSLOG_IDENTIFIER=admitd", *[f"{name}={value}".encode() for name, value in entry.items()])
+                fields = {name: value if isinstance(value, list) else [value] for name, value in entry.items()}
+                sendv(
+                    b"SYSLOG_IDENTIFIER=admitd",
+                    *[f"{name}={each}".encode() for name in fields for each in fields[name]],
+                )
 
         return send
     handler = _LogFile(f"{state}/admitd.log", maxBytes=4 * MIB, backupCount=1, encoding="utf-8", delay=True)

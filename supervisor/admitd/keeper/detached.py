@@ -8,7 +8,7 @@ from admitd import syscalls
 from admitd.core.errors import AdmitError
 from admitd.core.text import from_wire
 from admitd.cpython import signal, socket
-from admitd.keeper import inheritance, output, process
+from admitd.keeper import inheritance, journal, output, process
 from admitd.keeper.family import Exit, fork_held
 from admitd.protocol import fastjson
 from admitd.protocol.addresses import unix_socket
@@ -60,6 +60,8 @@ class Keeper:
         environment = {name: value for name, _, value in pairs if name}
         self.family = fork_held(self.argv, environment, self.folder, set(), prepare)
         os.close(sink)
+        unit = orders["in_service"] and journal.user_unit()
+        self.journal = journal.UserJournal(orders["id"], unit) if unit else None
 
     def run(self) -> None:
         family = self.family
@@ -79,8 +81,11 @@ class Keeper:
                 self._report(family.exit)
             if family.empty:
                 self._pump(everything=True)
+                self._flush_journal()
                 return
-            ready = block(Wait(sources))
+            ready = block(Wait(sources, timeout=self.journal.due_in if self.journal else None))
+            if self.journal:
+                self.journal.write(b"")
             if sources[0] in ready:
                 os.read(sources[0], 4096)
             if self.pipe in ready and not self._pump():
@@ -100,16 +105,24 @@ class Keeper:
 
     def _write(self, data: bytes) -> None:
         self.log.write(data)
+        if self.journal:
+            self.journal.write(data)
+            return
         try:
             while data and self.orders["in_service"]:
                 data = data[os.write(2, data) :]  # the journal
         except OSError:
             pass
 
+    def _flush_journal(self) -> None:
+        if self.journal:
+            self.journal.flush()
+
     def _report(self, end: Exit) -> None:
         self._pump(everything=True)
         if complaint := end.complaint(self.argv[0], self.folder):
             self._write(f"admit: {complaint}\n".encode())
+        self._flush_journal()
         # The daemon never signals a keeper, so this was the service manager: `systemctl stop`, or a shutdown.
         stopped = signal.SIGTERM in signal.sigpending()
         extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost, "error": end.error}
