@@ -52,7 +52,7 @@ def test_the_user_units_hardening_does_not_reach_a_detached_job(solo):
     solo.host.write(".config/admitd/config.toml", f"[pressure]\nenabled = false\n{PROCESS_BACKEND}", user=solo.user)
     solo.admit("setup")
     assert "NoNewPrivs:\t1" in solo.sh(f"cat /proc/{solo.json('status')['pid']}/status")
-    assert detached_facts(solo) == solo.sh(["systemd-run", "--user", "--quiet", "--pipe", "sh", "-c", FACTS])
+    assert detached_facts(solo) == solo.sh(FACTS)
 
 
 def test_reload_needs_no_procps(service):
