@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         def close(self) -> None: ...
 
 
+_LATE = 0.5  # a report that waited this long for a daemon says when the command ended
 _CLEAN_UP = 45.0
 
 
@@ -166,7 +167,14 @@ class Run:
 
     def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
         report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})
-        reply = yield from alongside(self.link.call("Finish", own | report), *self.meanwhile())
+
+        def finish() -> Op[Json]:
+            yield from self.link.open()
+            now = time.clock_gettime(time.CLOCK_BOOTTIME)
+            late = {"uptime": end.uptime} if end and now - end.uptime > _LATE else {}
+            return (yield from self.link.call("Finish", own | report | late))
+
+        reply = yield from alongside(finish(), *self.meanwhile())
         execution: Json = reply["execution"]
         if execution.get("leftover"):
             from admitd.client import logout

@@ -63,7 +63,7 @@ class Books:
         if state not in FINAL:
             self._index(job, now)
             return
-        job.ended = now
+        job.ended = now if job.leftover else job.ended_unseen or now
         del self.jobs[job.id], self.keys[job.id]
         self._leave_parent(job)
 

@@ -67,7 +67,7 @@ def reset(job: Job, now: float) -> None:
     """Forget the last attempt. Its story stays in the history."""
     job.attempt += job.started is not None
     job.queued = now
-    job.granted = job.started = job.ended = job.exit_code = job.signal = None
+    job.granted = job.started = job.ended = job.ended_unseen = job.exit_code = job.signal = None
     job.verdict = job.evidence = job.unit = job.cgroup = job.enforcement = None
     job.holders, job.members, job.notes, job.trace, job.trace_step = [], [], [], [], 0.1
     job.reserved = job.peak = job.plateau = 0

@@ -154,6 +154,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     granted: float | None = None
     started: float | None = None
     ended: float | None = None
+    ended_unseen: float | None = None  # its real end, if the daemon learned of that only later
     has_run: bool = False
 
     # Memory

@@ -32,6 +32,7 @@ class Receipt(msgspec.Struct):
     lost: Count = 0
     oom_kills: Count = 0
     ooms: Count | None = None  # how often it ran out of memory at its own limit
+    uptime: float | None = None  # CLOCK_BOOTTIME at the exit
 
 
 def _private(path: str, flags: int) -> int:

@@ -92,6 +92,8 @@ class Watch:
         if job.reported or job.started is None or (end.exit_code is None and end.signal is None):
             return
         job.exec_failed, job.interrupted = end.exec_failed, end.interrupted
+        if end.uptime and (exited := engine.now.at(job.boot_id, end.uptime)):
+            job.ended_unseen = exited if job.started <= exited < engine.now.started else None
         if end.error:
             job.notes.append(f"its command could not be started; `admit logs {job.id}` says why")
         job.peak = best_peak(job.peak, min(end.max_rss, job.fixed or end.max_rss))

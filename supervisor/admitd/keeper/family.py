@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 
 from admitd.core.text import printable, to_wire
 from admitd.cpython import signal, socket
@@ -23,6 +24,7 @@ class Exit:
     def __init__(self, status: int, max_rss: int = 0, error: int = 0) -> None:
         self.status, self.max_rss, self.error = status, max_rss, error
         self.interrupted = False  # its caller was asked to end, and passed that on
+        self.uptime = time.clock_gettime(time.CLOCK_BOOTTIME)  # when the exit was seen
 
     @property
     def returncode(self) -> int:

@@ -56,5 +56,5 @@ class Writer:
         except OSError:
             self.lost += len(data)
 
-    def leave_receipt(self, fields: dict[str, int | bool]) -> None:
+    def leave_receipt(self, fields: dict[str, float]) -> None:
         os.pwrite(self._fd, fastjson.dumps(fields).ljust(HEADER - _RECEIPT), _RECEIPT)

@@ -77,7 +77,7 @@ class SystemdBackend(Backend):
     def detached_caveats(self) -> list[str]:
         if self._pid == 1 or detect.lingers():
             return []
-        return ["this job ends when your last session does; `loginctl enable-linger` lets jobs outlive a logout"]
+        return ["this job outlives a logout only where nohup would; `loginctl enable-linger` makes sure of it"]
 
     def unit_name(self, job: Job) -> str:
         attempt = f".{job.attempt}" if job.attempt > 1 else ""

@@ -79,6 +79,9 @@ class Finish(Clear, kw_only=True):
     exec_failed: bool = False
     interrupted: Annotated[bool, doc("It was asked to end, so a failure counts as `stopped`.")] = False
     input_spent: Annotated[bool, doc("It read input that cannot be given again, so it is not retried.")] = False
+    uptime: Annotated[float | None, doc("CLOCK_BOOTTIME at its exit, for a report that had to wait for a daemon.")] = (
+        None
+    )
 
 
 class Withdraw(Parameters, kw_only=True):

@@ -77,6 +77,7 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
         raise WrongState(f"execution {job.id} was not bound with Start; use Clear", job.id)
     end = Receipt(attempt, parameters.exit_code, parameters.signal, parameters.max_rss, parameters.exec_failed)
     end.interrupted, job.input_spent = parameters.interrupted, parameters.input_spent
+    end.uptime = parameters.uptime
     if job.detached:
         with suppress(OSError):
             daemon.watch.report(job, daemon.spool.receipt(job) or end)
@@ -207,7 +208,7 @@ async def recover(daemon: Daemon, call: Call, parameters: methods.Recover) -> On
         raise Conflict(f"that is not the holder digest of execution {job.id}; `admit show {job.id}` prints it", job.id)
     if not (job.started or 0) - 1 <= evidence.ended <= max(engine.now(), time.time()) + 1:
         raise InvalidRequest(f"ended: the time must lie between the start of execution {job.id} and now", job.id)
-    job.evidence = evidence
+    job.evidence, job.ended_unseen = evidence, min(max(evidence.ended, job.started or 0), engine.now())
     engine.records.save(job)
     daemon.watch.release(job)
     engine.settle()
