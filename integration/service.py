@@ -106,10 +106,10 @@ class Service:
         return self.host.run(["journalctl", "--output=cat", f"--after-cursor={cursor}"]).stdout
 
     def story(self, id):
-        """The daemon's journal entries for an execution, once they tell of its end."""
+        """The system daemon's journal entries for an execution, once they tell of its end."""
 
         def ended():
-            entries = self.journal(f"ADMIT_ID={id}", "SYSLOG_IDENTIFIER=admitd")
+            entries = self.journal(f"ADMIT_ID={id}", "SYSLOG_IDENTIFIER=admitd", "_UID=0")
             return any(entry.get("ADMIT_OUTCOME") for entry in entries) and entries
 
         return self.eventually(ended)

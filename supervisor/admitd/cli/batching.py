@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 AHEAD = 64  # requests that wait at the daemon, so that it has small jobs to fill gaps with
 _DESCRIPTORS = 8  # for each job
 _FOR_ALL_LINES = (
-    Unreachable,
     errors.InvalidRequest,
     errors.NeverFits,
     errors.CannotEnforce,
@@ -90,7 +89,7 @@ class Batch:
         self._tasks = Tasks()
         self._reading = self._exhausted = False
         self._began = time.monotonic()
-        self._shutdown: errors.ShuttingDown | None = None
+        self._no_daemon: errors.AdmitError | None = None
         self._signals = {
             int(number)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -98,17 +97,28 @@ class Batch:
         }
 
     def main(self) -> None:
-        for op in (self._watch_signals(), *self._runner.meanwhile()):
+        for op in (self._watch_signals(), self._follow_printer(), *self._runner.meanwhile()):
             self._tasks.start(op)
         if self._tally.has_bar:
             self._tasks.start(self._draw())
         self._feed()
         try:
-            drive(self._tasks.run(lambda: self._exhausted and not self._tally.waiting + self._tally.running))
+            drive(self._tasks.run(lambda: self._exhausted and not self._in_flight))
         finally:
             self._runner.close()
-        if self._shutdown:
-            raise self._shutdown
+        self._tally.printer.check()
+        if self._no_daemon:
+            raise self._no_daemon
+
+    @property
+    def _in_flight(self) -> int:
+        """A line counts until its output is written."""
+        return self._tally.waiting + self._tally.running + self._tally.printer.backlog
+
+    def _follow_printer(self) -> Op[None]:
+        while True:
+            yield from self._tally.printer.progress()
+            self._feed()
 
     def _watch_signals(self) -> Op[None]:
         """A signal is taken between two steps, never in the middle of one."""
@@ -121,7 +131,7 @@ class Batch:
     def _on_signal(self, number: int, _: object) -> None:
         for each in self._signals:
             signal.signal(each, signal.SIG_DFL)  # a second one ends the batch at once, and the daemon kills its jobs
-        if self._tally.is_writing:  # to a reader that may never read, such as a pager
+        if self._tally.awaits_reader:  # which may never read, like a pager
             raise Interrupted(number)
 
     def _draw(self) -> Op[None]:
@@ -130,7 +140,7 @@ class Batch:
             yield Wait(timeout=0.1)
 
     def _has_room(self) -> bool:
-        return self._tally.waiting < AHEAD and self._tally.waiting + self._tally.running < self._most
+        return self._tally.waiting + self._tally.printer.backlog < AHEAD and self._in_flight < self._most
 
     def _feed(self) -> None:
         if not self._reading and not self._exhausted and self._has_room():
@@ -166,22 +176,24 @@ class Batch:
         try:
             self._count_down(item)
             outcome, remarks, joined = yield from self._runner.run(item)
-        except errors.ShuttingDown as error:  # the daemon waits for the lines that run, and so does the batch
-            self._shutdown, self._exhausted = error, True
-            outcome, remarks, joined = "stopped", [], False
+        except (errors.ShuttingDown, Unreachable) as error:  # the lines that run need no daemon to finish
+            if isinstance(error, Unreachable) and not (tally.running or tally.has_begun):
+                raise
+            self._no_daemon, self._exhausted = error, True
+            outcome, remarks, joined = (
+                "unknown" if item.started and isinstance(error, Unreachable) else "stopped",
+                [],
+                False,
+            )
         except _FOR_ALL_LINES:
             raise
         except errors.AdmitError as error:
             outcome, remarks, joined = _NOT_STARTED.get(type(error), "refused"), [error.message], False
         except KeyboardInterrupt:
             if item.started:
-                tally.ended(item.line, "stopped", [], item.output)
+                tally.ended(item.line, "stopped", [], item.output, item.held)
             raise
         tally.waiting, tally.running = tally.waiting - (not item.started), tally.running - item.started
         tally.joined += joined
-        tally.ended(item.line, outcome, remarks, item.output)
-        for number, pipe in item.held.items():
-            tally.pass_on(pipe, number)
-        for file in item.output.values():
-            file.close()
+        tally.ended(item.line, outcome, remarks, item.output, item.held)
         self._feed()

@@ -1,16 +1,17 @@
 """What a batch shows: each job's output in one piece, a progress bar on a terminal, and a closing summary."""
 
 import os
-import select
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from admitd.cli import terminal
 from admitd.cli.lines import Line
+from admitd.cli.printer import Printer
 from admitd.client.relay import relay
 from admitd.core.quantities import format_time
 from admitd.core.text import shorten, to_wire
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _LISTED = 20  # failed lines that the summary names
+_LAST_OUTPUT = 1.0  # how long an interrupted batch waits for a reader that takes nothing
 
 
 class Tally:
     def __init__(self, total: int | None, *, quiet: bool) -> None:
         self.waiting = self.running = self.joined = 0
-        self.is_writing = False
+        self.printer = Printer()
+        self.awaits_reader = False
         self._open = {number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream}
         self._quiet, self._began, self._total = quiet, time.monotonic(), total
         self._outcomes: Counter[str] = Counter()
@@ -44,42 +47,50 @@ class Tally:
         return self._bar is not None
 
     def refresh(self) -> None:
-        if self._bar:
+        if self._bar and not self.printer.backlog:
             state = f"{self.running} running, {self.waiting} waiting" + (
                 f", {self.failures} failed" if self.failures else ""
             )
-            self._bar.update(self._bar.task_ids[0], completed=self._outcomes.total(), description=state, refresh=True)
+            self._bar.update(self._bar.task_ids[0], completed=self._outcomes.total(), description=state)
+            self.printer.put(self._bar.refresh)
 
-    def ended(self, line: Line, outcome: str, remarks: Sequence[str], output: Mapping[int, IO[bytes]]) -> None:
-        """`output` has what the job wrote to descriptors 1 and 2, each positioned at its end."""
+    def ended(
+        self, line: Line, outcome: str, remarks: Sequence[str], output: Mapping[int, IO[bytes]], held: Mapping[int, int]
+    ) -> None:
+        """Takes over `output`, the files with what the job wrote to descriptors 1 and 2, each positioned at its end.
+
+        `held` has the pipes to which its leftover processes still write, and they are passed on from here.
+        """
         self._outcomes[outcome] += 1
         if outcome != "succeeded" and len(self._failed) < _LISTED:
             self._failed.append(line.number)
-        written = {number: file for number, file in output.items() if file.tell() and number in self._open}
-        if written or remarks:
-            with self._bar_hidden():
-                for number, file in sorted(written.items()):
-                    self._copy(file, number)
-                for remark in remarks:
-                    terminal.say(f"line {line.number} ({shorten(to_wire(line.command), 60)}): {remark}")
-
-    def pass_on(self, pipe: int, number: int) -> None:
-        """What a line's leftover processes write from now on goes straight to descriptor `number`."""
-        if number in self._open:
-            relay(pipe, number)
+        said = [f"line {line.number} ({shorten(to_wire(line.command), 60)}): {remark}" for remark in remarks]
+        task = partial(self._print, said, output, held)
+        if said or held or any(file.tell() for file in output.values()):
+            self.printer.put(task)
         else:
-            with open(os.devnull, "wb") as null:
-                relay(pipe, null.fileno())
+            task()
 
     def say(self, message: str) -> None:
-        with self._bar_hidden():
-            terminal.say(message)
+        self.printer.put(partial(self._print, [message], {}, {}))
+
+    def flush(self) -> bool:
+        """Block until the reader has taken all that there is. Returns whether there was anything."""
+        had_backlog, self.awaits_reader = self.printer.backlog > 0, True
+        try:
+            self.printer.drain()
+        finally:
+            self.awaits_reader = False
+        return had_backlog
 
     def hide(self) -> None:
         if self._bar:
             self._bar.stop()
 
     def close(self, *, interrupted: bool = False) -> None:
+        self.printer.drain(_LAST_OUTPUT)
+        if self.printer.backlog and (self.printer.blocked_on != 1 or (2 in self._open and os.path.sameopenfile(1, 2))):
+            return  # the summary would wait for that reader too
         self.hide()
         if self._quiet and not self.failures:
             return
@@ -97,20 +108,35 @@ class Tally:
             summary += f"; see line{'s' * (self.failures > 1)} {', '.join(map(str, sorted(self._failed)))}{more}"
         terminal.say(summary)
 
+    def _print(self, said: Sequence[str], output: Mapping[int, IO[bytes]], held: Mapping[int, int]) -> None:
+        written = {number: file for number, file in output.items() if file.tell() and number in self._open}
+        if written or said:
+            with self._bar_hidden():
+                for number, file in sorted(written.items()):
+                    self._copy(file, number)
+                for message in said:
+                    terminal.say(message)
+        for file in output.values():
+            file.close()
+        for number, pipe in held.items():
+            if number in self._open:
+                relay(pipe, number)
+            else:
+                with open(os.devnull, "wb") as null:
+                    relay(pipe, null.fileno())
+
     def _copy(self, file: IO[bytes], fd: int) -> None:
-        """After an error or a signal in here, nothing more is written to that descriptor."""
-        file.seek(-1, os.SEEK_END)
-        if self._bar and os.isatty(fd) and file.read(1) != b"\n":
-            file.write(b"\n")  # or the bar would be drawn over its last line
+        """After an error in here, nothing more is written to that descriptor."""
         file.seek(0)
-        self._open.remove(fd)
-        self.is_writing = True
+        last = b""
         try:
             while data := file.read(1 << 16):
-                _write(fd, data)
-        finally:
-            self.is_writing = False
-        self._open.add(fd)
+                self.printer.write(fd, last := data)
+            if self._bar and os.isatty(fd) and not last.endswith(b"\n"):
+                self.printer.write(fd, b"\n")  # or the bar would be drawn over its last line
+        except OSError:
+            self._open.remove(fd)
+            raise
 
     @contextmanager
     def _bar_hidden(self) -> Iterator[None]:
@@ -118,14 +144,6 @@ class Tally:
         yield
         if self._bar:
             self._bar.start()
-
-
-def _write(fd: int, data: bytes) -> None:
-    while data:
-        try:
-            data = data[os.write(fd, data) :]
-        except BlockingIOError:  # another program has made the descriptor non-blocking
-            select.select([], [fd], [])
 
 
 def _progress(total: int | None) -> "Progress":

@@ -122,9 +122,12 @@ class PipedRun(Run):
             data = os.read(fd, 1 << 16)
         except BlockingIOError:
             return False
-        if data:
-            self._pipes[fd].write(data)
-        else:
+        try:
+            if data:
+                self._pipes[fd].write(data)
+        except OSError:  # the sink knows why, and the command gets a broken pipe
+            data = b""
+        if not data:
             del self._pipes[fd]
             os.close(fd)
         return bool(data)
