@@ -153,6 +153,19 @@ def test_a_key_is_found_on_whichever_host_has_it(cluster):
     assert len(started(cluster, 8)) == 8
 
 
+def test_a_new_key_that_comes_twice_at_once_runs_once(cluster, hosts):
+    keys = [f"twice-{number // 2}" for number in range(24)]
+    futures = [hosts.submit(f"echo {key} >>ran", shell=True, key=key, memory="20M") for key in keys]
+    assert {future.result(TIMEOUT).outcome for future in futures} == {"succeeded"}
+    assert sorted((cluster.home.work / "ran").read_text().split()) == sorted(set(keys))
+
+
+def test_output_that_is_cut_is_no_success(hosts):
+    result = hosts.submit(["head", "-c", "65M", "/dev/zero"], memory="20M").result(TIMEOUT)
+    assert (result.outcome, result.exit_status, len(result.stdout)) == ("failed", 125, 64 * MIB)
+    assert "left out" in result.notes[0]
+
+
 def test_ctrl_c_returns_when_the_remote_jobs_are_gone(cluster):
     batch = cluster.batch("-m", "100M", lines=[SLEEPER] * 200)
     pids = [pid for _, pid in started(cluster, 6)]

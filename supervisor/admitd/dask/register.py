@@ -9,6 +9,8 @@ from distributed import Scheduler, SchedulerPlugin
 from admitd.dask.order import PLUGIN
 from admitd.protocol.link import Json
 
+_KEYS_KEPT = 100_000
+
 
 @dataclass
 class Entry:
@@ -26,6 +28,7 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._entries: dict[str, Entry] = {}
+        self._homes: dict[str, str] = {}  # by request key: the worker on which it was last started
         for handler in (self.workers, self.arrive, self.move, self.refuse, self.claim, self.started, self.stop):
             scheduler.handlers[f"admitd_{handler.__name__}"] = handler
 
@@ -55,11 +58,22 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
             return None
         return unfit
 
-    def claim(self, key: str, worker: str) -> bool:
-        """Asked before the command starts. A worker that has been given up on is told no."""
+    def claim(self, key: str, worker: str, once: str | None = None) -> bool:
+        """Asked before the command starts. A worker that has been given up on is told no.
+
+        So is one whose request has a key, `once`, that has been started on another. Only that one's daemon knows it.
+        """
         entry = self._entry(key)
         if entry.stopped or not self._is_on(key, worker):
             return False
+        if once is not None:
+            home = self._homes.get(once, worker)
+            if home != worker and home in self.workers() and home not in entry.unfit:
+                self.move(key, [home])
+                return False
+            self._homes[once] = worker
+            if len(self._homes) > _KEYS_KEPT:
+                del self._homes[next(iter(self._homes))]
         entry.started_on.append(worker)
         return True
 

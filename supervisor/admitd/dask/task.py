@@ -4,8 +4,6 @@ import asyncio
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
-from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
@@ -13,6 +11,7 @@ from distributed import Reschedule, get_worker
 from distributed.worker_state_machine import SecedeEvent
 
 from admitd.client import aio
+from admitd.client.capture import Captures
 from admitd.client.job import Command, Ending
 from admitd.client.piped import PipedRun
 from admitd.core import errors
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
 
 PREFIX = "admit-"
 MAX_OUTPUT = 64 * MIB  # of each stream: a result lies in the worker's memory, which no daemon has admitted
+
+_captures = Captures()
 
 
 async def run(token: str, order: Order) -> Result:
@@ -63,7 +64,7 @@ class _Attempt:
     def __init__(self, plugin: Admission, visit: Visit) -> None:
         self._plugin, self._visit, self._order = plugin, visit, visit.order
         self._scheduler, self._address = plugin.worker.scheduler, plugin.worker.address
-        self._claimed = False
+        self._claimed = self._output_is_cut = False
         self._notes: list[str] = []
 
     async def main(self) -> Result:
@@ -127,7 +128,7 @@ class _Attempt:
         session = self._plugin.session
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         job = _ClaimedRun(session.take(), "Admit", parameters, command, self._plugin.keepers, streams)
-        job.new_sink, job.claim = partial(SpooledTemporaryFile, 1 << 17), self._claim
+        job.new_sink, job.claim = _captures.new, self._claim
         try:
             return self._result(job, await aio.drive(job.run()))
         except asyncio.CancelledError:
@@ -143,7 +144,10 @@ class _Attempt:
         """The scheduler learns of a start before it happens, so that no loss of a worker can hide one."""
         if not self._claimed:
             self._plugin.leave_queue(self._visit)
-            answer = asyncio.ensure_future(self._scheduler.admitd_claim(key=self._visit.key, worker=self._address))
+            wanted = self._order.wanted
+            once = f"{wanted.get('tenant') or ''}\0{wanted['key']}" if "key" in wanted else None
+            claim = self._scheduler.admitd_claim(key=self._visit.key, worker=self._address, once=once)
+            answer = asyncio.ensure_future(claim)
             yield from completion(answer)
             if not answer.result():
                 raise Reschedule
@@ -152,6 +156,7 @@ class _Attempt:
     def _result(self, job: PipedRun, ending: Ending | None) -> Result:
         stdout, stderr = self._output(job, 1), self._output(job, 2)
         if job.cut_short:
+            self._output_is_cut = True
             self._notes.append("what it left running still held its output at the time limit; the rest is left out")
         if ending and ending.unreported:
             self._notes.append(f"its daemon could not be told how it ended: {ending.unreported}")
@@ -160,14 +165,19 @@ class _Attempt:
             return result
         execution = msgspec.convert(ending.execution, Execution)
         outcome = str(execution.outcome or ("succeeded" if execution.exit_status == 0 else "failed"))
-        return result._replace(
-            outcome=outcome, exit_status=execution.exit_status, execution=execution, joined=ending.joined
-        )
+        status = execution.exit_status
+        if self._output_is_cut and outcome == "succeeded":
+            outcome, status = "failed", errors.AdmitError.exit_status
+        return result._replace(outcome=outcome, exit_status=status, execution=execution, joined=ending.joined)
 
     def _output(self, job: PipedRun, number: int) -> bytes:
         if (file := job.captured.get(number)) is None:
             return b""
+        if why := _captures.complete(file):
+            self._output_is_cut = True
+            self._notes.append(why)
         if dropped := file.seek(max(file.tell() - MAX_OUTPUT, 0)):
+            self._output_is_cut = True
             stream = "stdout" if number == 1 else "stderr"
             self._notes.append(f"the first {format_size(dropped)} of its {stream} are left out; write to a file")
         return file.read()
