@@ -40,11 +40,13 @@ def test_a_full_host_loses_a_hog_before_a_small_job_and_a_job_that_it_does_kill_
 def test_a_kill_by_systemd_oomd_is_named(service, verb):
     service.sh("mkdir -p /run/systemd/oomd.conf.d; fallocate -l 200M /srv/thrashed")
     service.host.write("/run/systemd/oomd.conf.d/quick.conf", "[OOM]\nDefaultMemoryPressureDurationSec=1s\n")
-    watched = "systemctl set-property --runtime admit.slice ManagedOOMMemoryPressureLimit=1% ManagedOOMMemoryPressure"
+    watch = "systemctl set-property --runtime admit.slice ManagedOOMMemoryPressureLimit=0.1% ManagedOOMMemoryPressure"
+    caller = service.start(verb, "-m", "40M", "--name", "thrashes", "--", "sh", "-c", THRASHES)
+    id = service.running("thrashes")["id"]
     try:
-        service.sh(f"systemctl start admitd systemd-oomd && {watched}=kill")
-        service.admit(verb, "-m", "40M", "--", "sh", "-c", THRASHES, status=137 if verb == "run" else 0)
-        assert check_killed_by(service, service.last()["id"], "systemd-oomd")["memory_peak"] < 30 * MIB
+        service.sh(f"systemctl start systemd-oomd && {watch}=kill")
+        assert check_killed_by(service, id, "systemd-oomd")["memory_peak"] < 30 * MIB
+        assert caller.wait().returncode == (137 if verb == "run" else 0)
     finally:
-        service.sh(f"{watched}=auto; systemctl stop systemd-oomd.socket systemd-oomd; rm /srv/thrashed")
+        service.sh(f"{watch}=auto; systemctl stop systemd-oomd.socket systemd-oomd; rm /srv/thrashed")
     service.wait_for_no_units()

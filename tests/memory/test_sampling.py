@@ -51,7 +51,7 @@ def test_memory_outside_the_first_threads_resident_size_counts(daemon, shm, code
 @pytest.fixture
 def unprivileged(site):
     """A site whose daemon, like any user's, may not trace a process that is not dumpable."""
-    drop = ["setpriv", "--bounding-set=-sys_ptrace,-perfmon,-sys_admin", "--"]
+    drop = ["setpriv", "--inh-caps=-all", "--bounding-set=-sys_ptrace,-perfmon,-sys_admin", "--"]
     return site.start(prefix=drop if os.geteuid() == 0 else ())
 
 
@@ -60,9 +60,11 @@ def test_children_that_are_not_dumpable_count(unprivileged):
     unprivileged.admit("run", "-m", "100M", "--", *program(code), status=137)
 
 
-def test_what_they_share_counts_once_even_after_their_parent_has_ended(unprivileged):
-    code = """
-libc.prctl(4, 0, 0, 0, 0)
+@pytest.mark.parametrize("dumpable", [0, 1])
+def test_what_children_share_counts_once_even_after_their_parent_has_ended(request, dumpable):
+    site = request.getfixturevalue("daemon" if dumpable else "unprivileged")
+    code = f"""
+libc.prctl(4, {dumpable}, 0, 0, 0)
 held = b'x' * (60 << 20)
 if os.fork():
     time.sleep(2)
@@ -72,8 +74,8 @@ else:
     time.sleep(1.5)
 os._exit(0)
 """
-    unprivileged.admit("run", "-m", "100M", "--", *program(code))
-    assert 60 * MIB < unprivileged.show(1)["memory_peak"] < 100 * MIB
+    site.admit("run", "-m", "100M", "--", *program(code))
+    assert 60 * MIB < site.show(1)["memory_peak"] < 100 * MIB
 
 
 @pytest.mark.parametrize(

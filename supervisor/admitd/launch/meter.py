@@ -46,6 +46,8 @@ class Meter:
     def read(self, tree: dict[int, Stat]) -> int | None:
         """None if there are processes and none can be read."""
         forked = {pid for stat in tree.values() if stat.forked for pid in (stat.pid, stat.ppid)}
+        names = {stat.name for stat in tree.values() if stat.forked and stat.ppid not in tree}
+        forked.update(pid for pid, stat in tree.items() if stat.name in names)  # an orphan's grandparent, for example
         borrowers = _borrowers(tree)
         sizes = {
             pid: size for pid, stat in tree.items() if pid not in borrowers and (size := footprint.of_process(stat))
