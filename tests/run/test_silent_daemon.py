@@ -12,7 +12,7 @@ import pytest
 
 import admitd
 from tests.harness import TIMEOUT, eventually, is_alive, until_exists
-from tests.run.support import fill_pool, line, pid_in
+from tests.run.support import AMPLE, fill_pool, line, pid_in
 
 VERBS = [
     *("status", "list", "show 1", "why", "top", "events", "metrics", "plan", "wait 1", "logs -f 1", "stop 9", "gc -n"),
@@ -122,3 +122,12 @@ def test_json_tells_of_a_wait_that_a_shutdown_ended(daemon, quiet):
     daemon.admit("shutdown", "--cancel")
     execution = json.loads(process.communicate(timeout=TIMEOUT)[1].splitlines()[-1])
     assert (process.returncode, execution["id"], execution["outcome"]) == (125, 2, "stopped")
+
+
+def test_a_timeout_holds_while_the_daemon_is_stopped(daemon):
+    process = daemon.spawn("run", "--timeout", f"{AMPLE}s", "sh", "-c", "echo $$ >pid; exec sleep 600")
+    pid = pid_in(daemon.work / "pid")
+    with stopped(daemon):
+        assert ends(process) == 124
+        eventually(lambda: not is_alive(pid))
+    assert daemon.reaches(1, "RELEASED")["outcome"] == "deadline-exceeded"

@@ -8,7 +8,7 @@ from admitd.client.request import token
 from admitd.core.errors import AdmitError, DeadlineExceeded, Lapsed, Requeued
 from admitd.core.text import from_wire
 from admitd.protocol.link import Unreachable
-from admitd.protocol.ops import alongside, within
+from admitd.protocol.ops import Wait, alongside, within
 from admitd.protocol.variables import workspace_variables
 
 TYPE_CHECKING = False
@@ -77,13 +77,36 @@ class Run:
         self._may_retry = method == "Resume" or bool(parameters.get("retry"))
         self._input: Input | None = None
         self._deadline: float | None = time.monotonic() + parameters["deadline"] if "deadline" in parameters else None
+        self._time_is_up_at = self._deadline  # for the latest attempt, by its timeout or the deadline
 
     def spawn(self, command: Command, execution: Json) -> Op[Child]:
         raise NotImplementedError
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
+        if isinstance(timeout := self._parameters.get("timeout"), int | float):
+            end = time.monotonic() + timeout
+            self._time_is_up_at = min(end, self._deadline or end)
         child.go()
-        return (yield from alongside(child.wait(), self.link.attend(), *self.meanwhile()))
+        return (yield from alongside(child.wait(), self._attend(execution["id"]), *self.meanwhile()))
+
+    def _attend(self, id: int) -> Op[None]:
+        """The daemon keeps the job's time limit. Once that has passed, the job is killed here if no daemon answers."""
+        if (end := self._time_is_up_at) is None:
+            return (yield from self.link.attend())
+        try:
+            yield from within(end - time.monotonic(), self.link.attend())
+        except TimeoutError:
+            pass
+        try:
+            while True:
+                yield Wait(timeout=1)
+                if time.monotonic() > end:
+                    yield from self.link.call("Wait", {"id": id, "timeout": 0})
+        except Unreachable as error:
+            if self._running:
+                self._running.close()
+            self._running = None
+            raise DeadlineExceeded(f"execution {id} was killed, because its time is up and {error.message}") from None
 
     def meanwhile(self) -> list[Op[None]]:
         """What must go on for as long as the job's processes do."""

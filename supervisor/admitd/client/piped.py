@@ -47,7 +47,6 @@ class PipedRun(Run):
         self.on_start: Callable[[Json], None] | None = None
         self.held: dict[int, int] | None = None
         self.cut_short = False  # a time limit ended the wait for the end of a pipe
-        self._started = 0.0
 
     def run(self) -> Op[Ending]:
         try:
@@ -64,12 +63,10 @@ class PipedRun(Run):
             numbers = {id(sink): number for number, sink in self.captured.items()}
             self.held.update((numbers[id(self._pipes.pop(fd))], fd) for fd in list(self._pipes))
             return
-        timeout = self._parameters.get("timeout")
-        assert timeout is None or isinstance(timeout, int | float)
-        ends = [end for end in (self._deadline, None if timeout is None else self._started + timeout) if end]
+        end = self._time_is_up_at
         try:
             if self._pipes:
-                yield from within(min(ends) - time.monotonic(), self._pump()) if ends else self._pump()
+                yield from self._pump() if end is None else within(end - time.monotonic(), self._pump())
         except TimeoutError:
             self.cut_short = True
 
@@ -85,7 +82,6 @@ class PipedRun(Run):
             return (yield from self._server.spawn(command, stdio))
 
     def supervise(self, child: "Child", execution: "Json") -> Op[Any]:
-        self._started = time.monotonic()
         if self.on_start:
             self.on_start(execution)
         return super().supervise(child, execution)

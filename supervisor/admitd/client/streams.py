@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from binascii import a2b_base64
 
+from admitd.core.quantities import format_size
 from admitd.protocol.link import Dropped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from admitd.protocol.link import Json, Link
     from admitd.protocol.ops import Op
 
@@ -25,10 +28,16 @@ class Pages:
         return list(page["executions"])
 
 
+def _warn(message: str) -> None:
+    import warnings
+
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
 class Output:
-    def __init__(self, link: Link, id: int, *, follow: bool) -> None:
+    def __init__(self, link: Link, id: int, *, follow: bool, on_gap: Callable[[str], None] = _warn) -> None:
         self._link, self._parameters = link, {"id": id, "offset": 0, "follow": follow}
-        self.dropped = 0  # bytes before the last piece that the bounded log no longer had
+        self._on_gap = on_gap
         self._size: int | None = None  # without `follow`: a job that writes faster than this reads is not chased
 
     def next(self) -> Op[bytes | None]:
@@ -37,7 +46,9 @@ class Output:
         reply = yield from self._link.call("Logs", self._parameters)
         if self._size is None and not self._parameters["follow"]:
             self._size = reply.get("written")
-        self._parameters["offset"], self.dropped = reply["offset"], reply["dropped"]
+        self._parameters["offset"] = reply["offset"]
+        if dropped := reply["dropped"]:
+            self._on_gap(f"{format_size(dropped)} of output is left out here: the log keeps the latest ([limits] log)")
         return None if reply["end"] else a2b_base64(reply["data"])
 
 
