@@ -116,6 +116,16 @@ def test_what_an_ended_job_left_is_counted_and_shown_until_it_is_removed(site, s
     assert site.status()["left_behind"] == []
 
 
+def test_a_file_that_two_jobs_have_added_to_is_left_behind_once(daemon, shm):
+    script = 'exec 3>>"$0"; until [ -e "$1" ]; do head -c 1M /dev/zero >&3; sleep 0.05; done'
+    for gate in ("first", "second"):
+        job = daemon.spawn("run", "--", "sh", "-c", script, shm / "log", gate)
+        eventually(lambda: daemon.status()["memory"]["used"] >= 10 * MIB)
+        (daemon.work / gate).touch()
+        assert job.wait() == 0
+    eventually(lambda: daemon.status()["memory"]["left_behind"] == (shm / "log").stat().st_size)
+
+
 def test_a_detached_job_is_no_likelier_a_victim_than_its_caller(daemon):
     script = "echo 300 >/proc/self/oom_score_adj; admit logs --follow $(admit submit -- cat /proc/self/oom_score_adj)"
     assert daemon.popen(["sh", "-c", script], stdout=-1).communicate()[0] == b"300\n"

@@ -58,7 +58,8 @@ class Residue:
         """Call it before the job's budget is released, so that no other job is granted what it left."""
         job = tree.job
         if not self._slice:
-            files = tree.tmpfs_files()
+            counted = {(file.device, file.inode) for source in self._sources for file in source.files}
+            files = [file for file in tree.tmpfs_files() if (file.device, file.inode) not in counted]
             self._add(_Source(job.id, job.owner.uid, sum(file.size() or 0 for file in files), files))
             return
         self._measure()
