@@ -36,6 +36,7 @@ def test_wheel_and_git_install_need_neither_headers_nor_the_checkout(tmp_path):
             PIP_CACHE_DIR=/root/.cache/pip ~/venv/bin/python "$pip" install -q --no-compile \\
                 --constraint /source/requirements.lock "$from"
             ~/venv/bin/admit run -m 64M -- echo ran
+            ~/venv/bin/admit-bash -c true
             ~/venv/bin/admit wait "$(~/venv/bin/admit submit --scratch -- true)"
             ~/venv/bin/admit shutdown
             cd ~/venv/lib/python3*/site-packages

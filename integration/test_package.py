@@ -19,7 +19,7 @@ dpkg-deb --raw-extract {folder}/dist/admitd_*.deb /tmp/next
 cd /tmp/next
 sed -i 's/^Version: .*/&.1/' DEBIAN/control
 cd usr/lib/admitd/shipped
-sed -i "s/$(cat build)/9-next/" build bin/admit bin/admitd
+sed -i "s/$(cat build)/9-next/" build bin/admit bin/admit-bash bin/admitd
 dpkg-deb -Znone --build /tmp/next /tmp/next.deb
 """
 
@@ -69,6 +69,8 @@ def test_install(host):
     catalog = host.run("journalctl --list-catalog").stdout
     assert all(id in catalog for id in MESSAGE_IDS.values())
 
+    shell = host.run("admit-bash -c 'cat /proc/self/cgroup'", user="member", env={"PYTHONHOME": "/none"})
+    assert "/admit.slice/" in shell.stdout
     assert "status 137" in host.run("\n".join(["set -e", *blocks("docs/quick-start.md")]), user="member").stdout
     if host.suite == "trixie":
         assert '"fits":true' in host.run(f"set -e\n{block('docs/varlink.md', 'varlinkctl')}", user="member").stdout

@@ -46,7 +46,7 @@ def venv(suite: str) -> Path:
             --cert /etc/ssl/certs/ca-certificates.crt --constraint /tmp/pins {shlex.join(requirements)}
         cd {GUEST_VENV}/lib/python3*/site-packages
         echo {GUEST_CHECKOUT}/supervisor >admitd.pth
-        ln -s /usr/local/bin/admit /usr/local/bin/admitd {GUEST_VENV}/bin
+        ln -s /usr/local/bin/admit /usr/local/bin/admit-bash /usr/local/bin/admitd {GUEST_VENV}/bin
         # pytest keeps byte code of its own for plugins, and a first run writes it.
         cd /tmp
         echo 'import hypothesis.stateful; test_nothing = lambda: None' >test_nothing.py
@@ -89,8 +89,9 @@ INSTALL_PROGRAMS = f"""
 set -e
 cd /usr/local/bin
 sed '1c #!{GUEST_PYTHON}' {GUEST_CHECKOUT}/bin/admit >admit
+sed '1c #!{GUEST_PYTHON}' {GUEST_CHECKOUT}/bin/admit-bash >admit-bash
 printf '%s\\n' '#!{GUEST_PYTHON}' 'from admitd.daemon.main import main' 'raise SystemExit(main())' >admitd
-chmod 755 admit admitd
+chmod 755 admit admit-bash admitd
 ln -s {GUEST_VENV}/bin/pytest .
 """
 

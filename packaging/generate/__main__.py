@@ -18,6 +18,7 @@ FILES = {
     "usr/share/zsh/vendor-completions/_admit": lambda: completions.zsh(completions.admit()),
     "usr/share/zsh/vendor-completions/_admitd": lambda: completions.zsh(completions.admitd()),
     "usr/share/man/man1/admit.1": manuals.admit,
+    "usr/share/man/man1/admit-bash.1": manuals.admit_bash,
     "usr/share/man/man5/admitd.toml.5": manuals.config,
     "usr/share/man/man8/admitd.8": manuals.admitd,
 }

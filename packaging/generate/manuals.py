@@ -9,10 +9,11 @@ from admitd import __version__
 from admitd.cli.grammar import RUNS, VERBS, Option
 from admitd.cli.help import ABOUT, EXIT_STATUS, NOTATION, spelling
 from admitd.cli.parse import usage
+from admitd.cli.shell.settings import MAX_WAIT
 from admitd.daemon.main import parser
 from admitd.protocol import addresses
 
-PAGES = ("admit(1)", "admitd.toml(5)", "admitd(8)")
+PAGES = ("admit(1)", "admit-bash(1)", "admitd.toml(5)", "admitd(8)")
 USER_CONFIG = "$XDG_CONFIG_HOME/admitd/config.toml"
 
 
@@ -69,6 +70,31 @@ def admit() -> str:
                     "ADMIT_SOCKET": f"The daemon's socket. Without it, admit uses {addresses.SYSTEM_SOCKET} if it "
                     "may, and otherwise a private daemon, which it starts if need be.",
                     "NO_COLOR": "Turns colour off.",
+                }
+            ),
+        },
+    )
+
+
+def admit_bash() -> str:
+    return _page(
+        "admit-bash(1)",
+        "run bash when its command fits on the host",
+        {
+            "SYNOPSIS": _paragraphs("`admit-bash` [ARGUMENTS OF BASH]"),
+            "DESCRIPTION": _paragraphs(
+                "A stand-in for bash, for coding agents and CI runners that let one choose their shell. It runs the "
+                "first compiled bash on PATH as `admit run` would, so it may be linked into PATH under the name bash.",
+                "An interactive session, `--version`, `--help` and a call from a command that admit-bash is already "
+                "running become plain bash. Nothing else runs while no daemon can be reached.",
+            ),
+            "EXIT STATUS": _text("It is bash's own, or one of these, with a line on stderr that says what to do next:")
+            + f"\n{_items({status: sentence(EXIT_STATUS[status]) for status in ('75', '125', '137')})}",
+            "ENVIRONMENT": _items(
+                {
+                    "ADMIT_TENANT": "The tenant. The default is the name of the git checkout, or else of the folder.",
+                    "ADMIT_MAX_WAIT": f"How long a command may wait, such as 30m. The default is {MAX_WAIT}.",
+                    "ADMIT_SOCKET": "The daemon's socket, as in admit(1).",
                 }
             ),
         },

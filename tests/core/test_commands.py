@@ -9,64 +9,7 @@ from hypothesis import strategies as st
 
 from admitd.core.commands import Description, Program, describe
 from admitd.core.text import to_wire
-
-
-def bash(script):
-    return ("bash", "-c", script)
-
-
-def quote(text):
-    return "'" + text.replace("'", "'\"'\"'") + "'"
-
-
-def claude_code(command, run="a1f3"):
-    steps = [
-        "source /home/ada/.claude/shell-snapshots/snapshot-bash-1767225600000-k3x9qz.sh 2>/dev/null || true",
-        r"{ \builtin shopt -u extglob failglob || \builtin setopt NO_EXTENDED_GLOB; } >/dev/null 2>&1 || true",
-        r"{ \builtin unalias -- 'unsetenv'; \builtin unset -f -- 'unsetenv'; } >/dev/null 2>&1 || true",
-        f"eval {quote(command)} < /dev/null",
-        f"pwd -P >| /tmp/claude-{run}-cwd",
-    ]
-    return ("/bin/bash", "-c", " && ".join(steps))
-
-
-def early_claude_code(command):
-    word = '"' + "".join("\\" + c if c in '"\\$`' else c for c in command) + '"'
-    steps = [
-        "source /home/ada/.claude/shell-snapshots/snapshot-bash-1767225600000-k3x9qz.sh",
-        'eval "$(direnv export bash)"',  # from a hook of the user's
-        "shopt -u extglob 2>/dev/null || true",
-        rf"eval {word} \< /dev/null",
-        "pwd -P >| /tmp/claude-07be-cwd",
-    ]
-    return ("/bin/bash", "-c", "-l", " && ".join(steps))
-
-
-def codex(command):
-    return ("/bin/bash", "-lc", command)
-
-
-def codex_with_snapshot(command):
-    blocks = [
-        '__CODEX_SNAPSHOT_OVERRIDE_0="${CODEX_THREAD_ID-}"',
-        "if . '/home/ada/.codex/shell_snapshots/019c.sh' >/dev/null 2>&1; then :; fi",
-        'export CODEX_THREAD_ID="${__CODEX_SNAPSHOT_OVERRIDE_0}"',
-        f"exec '/bin/bash' -c {quote(command)}",
-    ]
-    return ("/bin/bash", "-c", "\n\n".join(blocks))
-
-
-GEMINI_GUARD = "shopt -u promptvars nullglob extglob nocaseglob dotglob; "
-
-
-def gemini_cli(command):
-    start = "_bgpids_file=/tmp/gemini-shell-Xk29fa/bgpids.tmp\n(\n  trap 'jobs -p > \"$_bgpids_file\"' EXIT\n"
-    return bash(f"{GEMINI_GUARD}{start}{command}\n)\n__code=$?\nexit $__code")
-
-
-def early_gemini_cli(command):
-    end = "__code=$?; pgrep -g 0 >/tmp/shell_pgrep_5d1c9e.tmp 2>&1; exit $__code;"
-    return bash(f"{GEMINI_GUARD}{{ {command}; }}; {end}")
+from tests.agents.shapes import OWN_SCRIPTS, SHELLS, bash, claude_code
 
 
 def names(description):
@@ -163,7 +106,6 @@ TYPED = [
     ("grep -c 'größe {\U00031860' übersicht.txt {\U00031860", "grep"),
     (r"find . -name '*.o' -exec rm {} \;", "find, rm"),
 ]
-SHELLS = [bash, claude_code, early_claude_code, codex, codex_with_snapshot, gemini_cli, early_gemini_cli]
 
 
 @pytest.mark.parametrize(("command", "programs"), PLAIN)
@@ -301,3 +243,9 @@ def test_any_command_gets_a_description(pieces):
 def test_a_plain_command_does_not_load_the_parser():
     code = "import sys, admitd.core.commands as c; c.describe(('nice', 'make')); print('tree_sitter' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize("title", OWN_SCRIPTS)
+def test_a_harness_saving_its_shell_is_no_unknown_job(title):
+    for argv in OWN_SCRIPTS[title]:
+        assert describe(argv) == Description(title, (), True, False)

@@ -14,6 +14,7 @@ WORDS = {
         *(f"admit {name}" for name in VERBS),
         *(f"--{option.name}" for verb in VERBS.values() for option in verb.options),
     ],
+    "man1/admit-bash.1": ["ADMIT_TENANT", "ADMIT_MAX_WAIT", "90s", "75", "137"],
     "man5/admitd.toml.5": ["[history]", *History.__struct_fields__],
     "man8/admitd.8": [word for word in parser().format_usage().replace("]", " ").split("[") if word[:2] == "--"],
 }

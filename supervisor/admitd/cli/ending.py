@@ -27,9 +27,13 @@ def remarks(execution: Json, *, quiet: bool = False) -> list[str]:
 
 
 def conclude(execution: Json, *, quiet: bool = False) -> int:
-    """Negative for a signal that is to be passed on."""
     for remark in remarks(execution, quiet=quiet):
         say(remark)
+    return exit_status(execution)
+
+
+def exit_status(execution: Json) -> int:
+    """Negative for a signal that is to be passed on."""
     status: int | None = execution["exit_status"]
     if status is None:
         return AdmitError.exit_status

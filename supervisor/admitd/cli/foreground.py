@@ -95,12 +95,15 @@ class Foreground(Run):
                 f"its outcome is {execution['outcome'] or 'not known yet'}"
             )
         news = [note for note in execution["notes"] if note not in self._said]
-        status = ending.conclude(execution | {"notes": news}, quiet=quiet)
+        status = self.conclude(execution | {"notes": news}, quiet=quiet)
         if self._arguments.get("json"):
             self._tell(execution)
         if execution["ended"] is not None:
             self._collect()
         return status
+
+    def conclude(self, execution: Json, *, quiet: bool) -> int:
+        return ending.conclude(execution, quiet=quiet)
 
     def _tell(self, execution: Json) -> None:
         terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's

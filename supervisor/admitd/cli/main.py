@@ -13,6 +13,7 @@ from admitd.cpython import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
 
@@ -40,9 +41,13 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    run_to_exit(lambda: _dispatch(sys.argv[1:]))
+
+
+def run_to_exit(program: Callable[[], int]) -> NoReturn:
     """A negative status is a signal to die by. The interpreter's own shutdown is left out, for speed."""
     try:
-        status = _dispatch(sys.argv[1:])
+        status = program()
         if sys.stdout:
             sys.stdout.flush()
     except AdmitError as error:

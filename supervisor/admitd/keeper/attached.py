@@ -37,7 +37,7 @@ def keep(control: socket.socket, family: Family) -> None:
     _tell(control, os.getpid(), family.pid)
     os.chdir("/")
     children = family.listen()
-    process.retitle(b"keeper")
+    process.retitle(process.KEEPER_NAME)
     sources, told = [children, control.fileno()], False
     while True:
         if stopped := family.reap():

@@ -10,6 +10,7 @@ from admitd.cpython import c_function, signal
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = c_function("prctl")
+KEEPER_NAME = b"keeper"
 PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 TERMINAL_STOPS = frozenset({signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
 _ALL_SIGNALS = signal.valid_signals()
@@ -21,9 +22,13 @@ def become_subreaper() -> None:
         raise OSError("the kernel refused PR_SET_CHILD_SUBREAPER")
 
 
+def rename(name: bytes) -> None:
+    _prctl(_PR_SET_NAME, name, 0, 0, 0)
+
+
 def retitle(title: bytes) -> None:
     """Without this, a `pkill` that is aimed at the client would look to the keeper like a signal to the whole group."""
-    _prctl(_PR_SET_NAME, title, 0, 0, 0)
+    rename(title)
     try:
         with open("/proc/self/stat", "rb", buffering=0) as stat, open("/proc/self/mem", "wb", buffering=0) as memory:
             start, end = map(int, stat.read(2048).rpartition(b")")[2].split()[45:47])
