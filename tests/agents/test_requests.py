@@ -66,9 +66,9 @@ def test_a_wait_adds_nothing_to_the_output(daemon):
 
 def test_a_command_that_waited_too_long_is_to_be_run_again(daemon, call):
     fill_pool(daemon)
-    status, _, stderr = call("admit-bash", "-c", "touch ran; $CC big.c", env={"ADMIT_MAX_WAIT": "2s"})
+    status, _, stderr = call("admit-bash", "-c", "touch ran; $CC big.c", env={"ADMIT_MAX_WAIT": "4s"})
     assert status == 75 and not (daemon.work / "ran").exists()
-    assert re.search(r"not started.* for 2s \(.*pool.*\).* run it again unchanged", one_line(stderr))
+    assert re.search(r"not started.* for 4s \(.*pool.*\).* run it again unchanged", one_line(stderr))
 
 
 def test_a_command_that_outgrows_the_pool_is_to_be_made_smaller(site, call):
@@ -90,6 +90,13 @@ def test_a_command_that_somebody_stopped_is_not_to_be_repeated_unasked(daemon):
     daemon.admit("stop", one_in(daemon, "ALLOCATED")["id"])
     assert "ask the user" in one_line(shell.communicate(timeout=TIMEOUT)[1])
     assert shell.returncode != 0
+
+
+def test_a_wait_that_somebody_ended_is_not_to_be_repeated_unasked(daemon):
+    daemon.call("Drain")
+    shell = daemon.popen(["admit-bash", "-c", "true"], stderr=subprocess.PIPE, text=True)
+    daemon.admit("stop", one_in(daemon, "WAITING")["id"])
+    assert re.search("not started.* ask the user", one_line(shell.communicate(timeout=TIMEOUT)[1]))
 
 
 def test_nothing_runs_without_a_daemon(site, call):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from admitd.daemon import config
+from tests.agents.test_recipes import HARNESSES
 from tests.harness import TIMEOUT
 from tests.manual.pages import block, blocks
 
@@ -29,7 +30,6 @@ def test_quick_start(daemon):
 
 
 RECIPES = {
-    "agent-shell": ("from the agent\n", {"tenant": "reviewer"}),
     "ci.sh": ("building in /", {"tenant": "app", "name": "app/test"}),
     "launch.pl": ("launched\noutcome: succeeded\n", {"memory_limit": 100 << 20}),
     "admit reserve": ("bound\n", {"memory_limit": 100 << 20}),
@@ -44,7 +44,7 @@ def test_recipe(daemon, recipe):
 
 
 def test_every_recipe_is_run():
-    assert len(blocks("docs/recipes.md")) == len(RECIPES)
+    assert len(blocks("docs/recipes.md")) == len(RECIPES) + len(HARNESSES)
 
 
 def test_python_examples(daemon):
