@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from admitd.daemon.journal import MESSAGE_IDS
+from admitd.daemon.storage.journal import MESSAGE_IDS
 from integration.building import run_on_source
 from integration.hosts import SUITES, Container, trees
 from tests.manual.pages import CHECKOUT, block, blocks

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 import msgspec
 import psutil
 
-from admitd.core.model import Job
+from admitd.core.job.model import Job
 from tests.harness import Site
 
 
@@ -89,6 +89,6 @@ def add_history(site, count, **config):
     with closing(sqlite3.connect(site.state / "ledger.db")) as ledger, ledger:
         job = msgspec.json.decode(ledger.execute("SELECT body FROM executions").fetchone()[0], type=Job)
         copies = (msgspec.structs.replace(job, id=id) for id in range(2, count + 1))
-        rows = ((copy.id, copy.ended, msgspec.json.encode(copy)) for copy in copies)
+        rows = ((copy.id, copy.attempt.ended, msgspec.json.encode(copy)) for copy in copies)
         ledger.executemany("INSERT INTO executions (id, ended, body) VALUES (?, ?, ?)", rows)
     return site.start()

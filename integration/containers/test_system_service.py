@@ -2,7 +2,7 @@
 
 import re
 
-from admitd.daemon.journal import MESSAGE_IDS
+from admitd.daemon.storage.journal import MESSAGE_IDS
 from integration.service import CONFIG, MIB, Gate
 
 

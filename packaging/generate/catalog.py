@@ -2,7 +2,7 @@
 
 import textwrap
 
-from admitd.daemon.journal import MESSAGE_IDS
+from admitd.daemon.storage.journal import MESSAGE_IDS
 
 # For each kind: what happened, and what that means.
 ENTRIES = {

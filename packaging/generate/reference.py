@@ -11,8 +11,8 @@ from admitd.cli.grammar import RUNS, VERBS, Option
 from admitd.cli.help import EXIT_STATUS, spelling
 from admitd.cli.parse import usage
 from admitd.core.errors import ERRORS
-from admitd.core.lifecycle import diagram
-from admitd.daemon.journal import MESSAGE_IDS
+from admitd.core.job.lifecycle import diagram
+from admitd.daemon.storage.journal import MESSAGE_IDS
 from admitd.ledger.schema import VERSION
 from admitd.protocol.methods import METHODS
 

@@ -1,7 +1,7 @@
 import pytest
 
 from admitd.core.errors import NeverFits
-from admitd.core.model import Outcome, State
+from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
 
@@ -51,13 +51,13 @@ def test_a_group_is_granted_whole_or_not_at_all():
 def test_the_guesses_of_a_group_shrink_to_what_its_fixed_members_leave():
     world = World(GIB)
     group = world.ask_together(world.draft(1000 * MIB), world.draft())
-    assert [job.reserved for job in group] == [1000 * MIB, 24 * MIB]
+    assert [job.grant.reserved for job in group] == [1000 * MIB, 24 * MIB]
 
 
 def test_an_elastic_job_on_an_idle_host_starts_in_what_room_there_is():
     world = World(4 * GIB, total=8 * GIB)
     world.foreign = 8 * GIB - 356 * MIB
-    assert world.ask().reserved == 100 * MIB
+    assert world.ask().grant.reserved == 100 * MIB
 
 
 def test_a_fixed_foreground_job_gives_up_on_an_idle_host_and_a_detached_one_does_not():
@@ -68,12 +68,12 @@ def test_a_fixed_foreground_job_gives_up_on_an_idle_host_and_a_detached_one_does
     world.advance(59)
     assert foreground.state is State.WAITING
     world.advance(2)
-    assert (foreground.state, foreground.verdict.exit_status) == (State.CANCELLED, 75)
+    assert (foreground.state, foreground.attempt.verdict.exit_status) == (State.CANCELLED, 75)
     assert detached.state is patient.state is State.WAITING
 
 
 def test_an_unbound_reservation_lapses():
     world = World()
-    job = world.ask(GIB)
+    job = world.ask(GIB, detached=False)
     world.advance(61)
-    assert (job.state, job.outcome, world.books.memory.reserved) == (State.CANCELLED, Outcome.REFUSED, 0)
+    assert (job.state, job.attempt.outcome, world.core.budget.claimed) == (State.CANCELLED, Outcome.REFUSED, 0)

@@ -1,58 +1,54 @@
 """The breaker's rules, on a simulated clock."""
 
-from random import Random
-
 import msgspec
 import pytest
 
-from admitd.core.breaker import MAX_SCOPES
+from admitd.core.breaker.circuit import MAX_SCOPES
+from admitd.core.breaker.scopes import Scope, reported_name
 from admitd.core.effects import Probe
 from admitd.core.errors import InvalidRequest, LimitReached
-from admitd.core.model import Holder, Job, Outcome, Owner, State, Verdict
-from admitd.core.policy import Policy
-from admitd.core.quantities import GIB, MIB
-from admitd.core.request import Request
-from admitd.core.scheduler import Scheduler
-from admitd.core.scopes import Scope
+from admitd.core.events.durable import ManagerFailed, Probed, ScopeReported, ScopeReset, ScopesRestored
+from admitd.core.events.jobs import Gone, Reported, Seen
+from admitd.core.job.model import Outcome, State, Verdict
+from admitd.core.quantities import MIB
+from tests.core import world as hosts
 
 QUOTA = "quota:api"
 
 
-class World:
+class World(hosts.World):
     def __init__(self, **policy):
-        figures = {"pool": GIB, "headroom": MIB, "default": MIB, "max_running": 200, "cores": 2, "lapse": 1e6}
-        self.scheduler = Scheduler(Policy(**figures | policy), Random(1))
-        self.breaker, self.now, self.last_id = self.scheduler.breaker, 1000.0, 0
+        super().__init__(**{"max_running": 200, "lapse": 1e6} | policy)
 
     def pass_time(self, seconds=0.01):
-        self.now += seconds
-        self.scheduler.observe({}, 8 * GIB, self.now)
+        self.advance(seconds)
 
     def ask(self, uses=(QUOTA,), uid=1, program=None, parent=None):
-        self.last_id += 1
-        request = Request(uses=uses, program=program, command=("work",))
-        job = Job(id=self.last_id, owner=Owner(uid, uid), request=request, fixed=MIB, parent=parent)
-        self.scheduler.enqueue([job], self.now)
+        parent = self.core.jobs.get(parent)
+        job = super().ask(MIB, uses=uses, uid=uid, program=program, parent=parent, command=("work",), detached=False)
         self.pass_time()
         return job
 
     def start(self, job):
-        self.scheduler.bind(job, [Holder("boot", job.id, 1)], self.now)
+        super().start(job)
         self.pass_time()
         return job
 
     def end(self, job, exit_code=1):
         if job.state is State.RESERVED:
             self.start(job)
-        self.scheduler.report(job, exit_code, None, self.now)
-        self.scheduler.release(job, self.now)
+        super().end(job, exit_code)
         self.pass_time()
         return job
 
     def report(self, job, name=QUOTA, *, inside=False, ok=False, retry_after=0):
-        scope = self.breaker.report(job, name, self.now, inside=inside, ok=ok, retry_after=retry_after)
+        self.send(ScopeReported(job, name, inside, ok, retry_after))
         self.pass_time()
-        return scope
+        return self.core.scopes.get((job.owner.uid, reported_name(job, name, inside=inside)))
+
+    def take_effects(self):
+        effects, self.effects = self.effects, []
+        return effects
 
     def trip(self, **report):
         return [self.report(self.end(self.ask()), **report) for _ in range(3)][-1]
@@ -61,18 +57,16 @@ class World:
         self.pass_time(scope.until - self.now + 0.001)
 
     def fail_exec(self, job):
-        self.start(job).exec_failed = True
-        self.scheduler.report(job, 126, None, self.now)
-        self.breaker.exec_failed(job, self.now)
+        self.send(Reported(self.start(job), 126, exec_failed=True))
         self.end(job)
 
     def fail_unit(self, job):
-        self.breaker.manager_failed(job, self.now)
-        self.scheduler.stop(job, Verdict(Outcome.REFUSED, "no unit"), self.now)
+        self.send(ManagerFailed(job))
+        self.stop(job, Verdict(Outcome.REFUSED, "no unit"))
         self.pass_time()
 
     def why(self, job):
-        (blocker,) = self.scheduler.admission.explain([job], self.now).blockers
+        (blocker,) = self.blockers(job)
         return f"{blocker.message} / {blocker.remedy}"
 
 
@@ -130,15 +124,15 @@ def test_a_report_must_name_what_the_job_uses(world):
     for name in ("host", "quota:other", "installation:tool"):
         with pytest.raises(InvalidRequest):
             world.report(job, name)
-    assert world.report(job, ok=True).phase == "closed"
-    assert not world.breaker.scopes
+    assert world.report(job, ok=True) is None
+    assert not world.core.scopes
 
 
 def test_one_canary_goes_after_the_cooldown_and_its_success_releases_all(world):
     scope = world.trip()
     jobs = [world.ask() for _ in range(100)]
     world.pass_time(118)
-    assert not granted(jobs) and world.scheduler.next_due() == scope.until
+    assert not granted(jobs) and world.core.next_due() == scope.until
     world.cool_down(scope)
     assert granted(jobs) == jobs[:1]
     world.end(jobs[0], 0)
@@ -171,9 +165,9 @@ def test_the_probe_comes_before_the_canary():
     for failure, phase in (("exited with 1", "open"), (None, "half-open")):
         world.cool_down(scope)
         world.pass_time(5)
-        assert sum(isinstance(effect, Probe) for effect in world.scheduler.take_effects()) == 1
+        assert sum(isinstance(effect, Probe) for effect in world.take_effects()) == 1
         assert not granted([job]) and "probe" in world.why(job)
-        world.breaker.probed(scope.key, failure, world.now)
+        world.send(Probed(scope.key, failure))
         assert scope.phase == phase
     world.pass_time()
     assert granted([job])
@@ -185,12 +179,12 @@ def test_a_slow_canary_is_left_to_run_and_the_next_waits_for_proof_of_its_stop(w
     world.cool_down(scope)
     world.start(canary)
     world.pass_time(400)
-    assert canary.verdict is None and f"admit stop {canary.id}" in world.why(second)
-    world.scheduler.stop(canary, Verdict(Outcome.STOPPED, "by hand"), world.now)
-    world.scheduler.doubt(canary, "unreadable", world.now)
+    assert canary.attempt.verdict is None and f"admit stop {canary.id}" in world.why(second)
+    world.stop(canary, Verdict(Outcome.STOPPED, "by hand"))
+    world.send(Seen(canary, "unreadable"))
     world.pass_time(1000)
     assert not granted([second])
-    world.scheduler.release(canary, world.now)
+    world.send(Gone(canary))
     world.pass_time()
     assert granted([second]) and scope.cooldown == 120
 
@@ -199,7 +193,7 @@ def test_a_reset_keeps_the_record_of_a_canary_that_may_still_run(world):
     scope = world.trip()
     world.cool_down(scope)
     canary = world.start(world.ask())
-    world.breaker.reset(scope)
+    world.send(ScopeReset(scope))
     assert (scope.phase, scope.failures, scope.canary) == ("closed", {}, canary.id)
     world.cool_down(world.trip())
     waiter = world.ask()
@@ -214,7 +208,7 @@ def test_a_canarys_status_counts_even_when_the_next_has_begun(world):
     world.cool_down(scope)
     world.end(jobs[0], exit_code=None)
     assert granted(jobs) == [jobs[1]]
-    world.scheduler.report(jobs[0], 0, None, world.now)
+    world.send(Reported(jobs[0], 0))
     world.pass_time()
     assert granted(jobs) == jobs[1:]
 
@@ -229,15 +223,15 @@ def test_what_a_canary_nests_is_not_held_up_by_it(world):
 def test_a_grant_from_before_the_opening_does_not_launch_beside_the_canary(world):
     early = world.ask()
     scope = world.trip()
-    assert world.breaker.blockers([early], world.now)
+    assert world.core.breaker_blockers(early, world.now)
     world.cool_down(scope)
-    assert world.breaker.blockers([early], world.now)
+    assert world.core.breaker_blockers(early, world.now)
 
 
 def test_an_installation_opens_on_failed_execs_and_closes_on_a_good_one(world):
     for _ in range(3):
         world.fail_exec(world.ask(uses=(), program="tool@1"))
-    scope = world.breaker.scopes[1, "installation:tool@1"]
+    scope = world.core.scopes[1, "installation:tool@1"]
     jobs = [world.ask(uses=(), program="tool@1") for _ in range(3)]
     assert not granted(jobs) and granted([world.ask(uses=(), program="tool@2")])
     world.cool_down(scope)
@@ -253,7 +247,7 @@ def test_an_installation_opens_on_failed_execs_and_closes_on_a_good_one(world):
 def test_the_host_needs_failures_of_two_installations(world):
     for _ in range(5):
         world.fail_unit(world.ask(program="one"))
-    assert world.breaker.scopes[None, "host"].phase == "closed"
+    assert world.core.scopes[None, "host"].phase == "closed"
     world.fail_unit(world.ask(program="two"))
     assert "host is open" in world.why(world.ask(uses=(), uid=7))
 
@@ -262,9 +256,9 @@ def test_a_probe_that_a_restart_cut_short_runs_again():
     before, after = World(probes=frozenset({QUOTA})), World(probes=frozenset({QUOTA}))
     before.cool_down(scope := before.trip())
     after.now = before.now
-    after.breaker.restore(msgspec.json.decode(msgspec.json.encode(scope), type=Scope))
+    after.send(ScopesRestored([msgspec.json.decode(msgspec.json.encode(scope), type=Scope)]))
     assert not granted([after.ask()])
-    assert any(isinstance(effect, Probe) for effect in after.scheduler.take_effects())
+    assert any(isinstance(effect, Probe) for effect in after.take_effects())
 
 
 def test_scopes_are_bounded_and_only_quiet_closed_ones_are_evicted():
@@ -281,4 +275,4 @@ def test_scopes_are_bounded_and_only_quiet_closed_ones_are_evicted():
     fail("more", uid=2)
     world.pass_time(121)
     fail("more")
-    assert {name for uid, name in world.breaker.scopes if uid == 1} == {opened.name, "model:more"}
+    assert {name for uid, name in world.core.scopes if uid == 1} == {opened.name, "model:more"}

@@ -2,9 +2,10 @@
 
 import pytest
 
-from admitd.core import causes
-from admitd.core.causes import Cause, OomCounts
-from admitd.core.model import Outcome, State
+from admitd.core.events.host import ResidueMeasured
+from admitd.core.job import causes
+from admitd.core.job.causes import Cause, OomCounts
+from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import MIB
 from tests.core.world import World
 
@@ -37,23 +38,23 @@ def test_a_job_that_the_host_killed_is_retried_at_the_same_size():
     world = World()
     job = world.run(100 * MIB, use=20 * MIB, retry=1)
     world.sample()
-    verdict = causes.verdict(job, Cause.HOST, world.books.policy.pool)
+    verdict = causes.verdict(job, Cause.HOST, world.core.policy.pool)
     assert verdict.outcome is Outcome.OOM_KILLED and "peak of 20M" in verdict.reason
-    world.scheduler.stop(job, verdict, world.now)
+    world.stop(job, verdict)
     world.end(job)
-    assert (job.state, job.attempt, job.reserved) == (State.RESERVED, 2, 100 * MIB)
+    assert (job.state, job.attempt.number, job.grant.reserved) == (State.RESERVED, 2, 100 * MIB)
 
 
 def test_what_ended_jobs_left_holds_back_a_fixed_job_but_never_a_lone_elastic_one():
     world = World(pool=500 * MIB)
-    world.scheduler.set_left_behind(500 * MIB)
+    world.send(ResidueMeasured(500 * MIB))
     fixed = world.ask(100 * MIB)
     elastic = world.ask()
     world.sample()
     world.start(elastic, 260 * MIB)
     world.advance(120, 1)
-    assert (fixed.state, elastic.verdict, elastic.paused) == (State.WAITING, None, None)
-    assert world.books.memory.backstop > 760 * MIB
-    world.scheduler.set_left_behind(0)
+    assert (fixed.state, elastic.attempt.verdict, elastic.attempt.paused) == (State.WAITING, None, None)
+    assert world.core.budget.backstop > 760 * MIB
+    world.send(ResidueMeasured(0))
     world.sample()
     assert fixed.state is State.RESERVED

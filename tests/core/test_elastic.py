@@ -1,161 +1,226 @@
-from admitd.core.model import Outcome, State
+"""The finishing order, pauses and their bounds, paging out and eviction."""
+
+import pytest
+
+from admitd.core.effects import PageOut
+from admitd.core.errors import NeverFits
+from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
-from admitd.core.sizing import best_peak, with_margin
 from tests.core.world import World
 
-
-def learn(world, peak, exit_code=0, **request):
-    job = world.run(use=peak, **request)
-    world.sample()
-    world.end(job, exit_code)
+LATE_PEAK = (100, 75), (700, 10)
 
 
-def reserved_for(world, **request):
-    job = world.ask(**request)
-    world.scheduler.release(job, world.now)
-    return job.reserved
-
-
-def test_an_unknown_job_reserves_the_default():
-    assert World(4 * GIB).ask(command=("make",)).reserved == 256 * MIB
-
-
-def test_a_size_is_the_largest_of_the_last_five_peaks_with_a_margin():
-    world = World(4 * GIB)
-    for peak in (900, 100, 300, 100, 100, 100):
-        learn(world, peak * MIB, name="build")
-    assert reserved_for(world, name="build") == 330 * MIB + 16 * MIB
-
-
-def test_sizes_are_found_by_name_then_command_then_subcommand():
-    world = World(4 * GIB)
-    learn(world, 500 * MIB, command=("cargo", "build"))
-    learn(world, 100 * MIB, command=("cargo", "fmt"))
-    learn(world, 50 * MIB, name="lint", command=("ruff",))
-    assert reserved_for(world, command=("cargo", "fmt", "--check")) == with_margin(100 * MIB)
-    assert reserved_for(world, command=("sh", "-c", "cd x && cargo build -j2")) == with_margin(500 * MIB)
-    assert reserved_for(world, name="lint", command=("cargo", "build")) == with_margin(50 * MIB)
-    assert reserved_for(world, uid=2, command=("cargo", "build")) == 256 * MIB
-
-
-def test_a_run_that_failed_early_does_not_lower_a_size():
-    world = World(4 * GIB)
-    learn(world, 500 * MIB, name="build")
-    for _ in range(5):
-        learn(world, MIB, exit_code=1, name="build")
-    assert reserved_for(world, name="build") == with_margin(500 * MIB)
-
-
-def test_mapped_files_do_not_inflate_a_peak():
-    assert (best_peak(100 * MIB, 130 * MIB), best_peak(10 * MIB, 4 * GIB)) == (130 * MIB, 10 * MIB)
-
-
-def test_waiting_jobs_are_sized_again_as_their_siblings_finish():
-    world = World(GIB)
-    jobs = [world.ask(command=("convert", f"{index}.png")) for index in range(20)]
-    at_first = len(world.granted)
-    world.start(jobs[0], use=MIB)
-    world.sample()
-    world.end(jobs[0])
-    assert jobs[at_first].reserved == with_margin(MIB)
-
-
-def test_one_large_relative_sets_the_guess_only_while_there_is_room():
-    world = World(4 * GIB)
-    for index, peak in enumerate((50, 50, 1000)):
-        learn(world, peak * MIB, command=("convert", f"{index}.png"))
-    assert reserved_for(world, command=("convert", "9.png")) == with_margin(1000 * MIB)
-    world.run(3500 * MIB)
-    assert reserved_for(world, command=("convert", "9.png")) == with_margin(50 * MIB)
-
-
-def test_jobs_that_sleep_with_next_to_nothing_make_way_for_their_siblings_at_once():
-    world = World(16 * GIB)
-    for index in range(100):
-        world.ask(command=("sleep", str(index)))
-    first = [world.start(job, use=MIB) for job in world.granted]
-    world.advance(0.02)
-    assert not world.granted  # they may only be slow to start
-    world.asleep = {job.id for job in first}
-    world.advance(0.02)
-    assert len(world.granted) >= 3 * len(first)
+def grow(world, job, mebibytes):
+    """As a real process does: in steps, and only while it is not paused. Returns whether it got there."""
+    while world.use[job.id] < mebibytes * MIB and job.attempt.paused is None and not job.attempt.verdict:
+        world.use[job.id] = min(world.use[job.id] + 8 * MIB, mebibytes * MIB)
+        world.advance(0.01)
+    return world.use[job.id] >= mebibytes * MIB
 
 
 def test_a_reservation_follows_use_up_and_back_down():
     world = World(4 * GIB)
     job = world.run(use=GIB)
     world.sample()
-    assert job.reserved > GIB
+    assert job.grant.reserved > GIB
     world.use[job.id] = 100 * MIB
     world.advance(12, step=1)
-    assert 100 * MIB < job.reserved < 130 * MIB
+    assert 100 * MIB < job.grant.reserved < 130 * MIB
 
 
-def test_guesses_leave_room_for_the_largest_to_finish_until_they_settle():
+def test_jobs_of_unknown_size_leave_room_for_the_largest_to_finish_until_they_settle():
     world = World(1600 * MIB)
     jobs = [world.ask() for _ in range(16)]
     granted = world.granted
-    assert sum(job.reserved for job in granted[1:]) <= 0.4 * 1600 * MIB
-    assert world.kinds(jobs[-1]) == {"guesses"}
+    assert sum(job.grant.reserved for job in granted[1:]) <= 0.4 * 1600 * MIB
+    assert "of unknown size" in world.blockers(jobs[-1])[0].message
     for job in granted:
         world.start(job, use=85 * MIB)
     world.advance(11, step=1)
     assert world.granted
 
 
-def grown_together():
-    world = World(GIB)
-    largest, second, third = world.run(use=500 * MIB), world.run(use=100 * MIB), world.run(use=100 * MIB)
+def test_a_learned_peak_is_not_given_to_a_job_that_may_never_end():
+    world = World()
+    world.learn(*LATE_PEAK, command=("build",))
+    build, other = world.run(use=100 * MIB, command=("build",)), world.run(command=("other",))
+    world.busy = {build.id, other.id}
+    assert not grow(world, other, 600)
+    assert f"execution {build.id} to reach its peak" in world.blockers(other)[0].message
+    world.advance(75, step=1)
+    assert grow(world, build, 700) and not build.pauses
+    world.end(build)
     world.sample()
-    world.use[second.id] = world.use[third.id] = 260 * MIB
-    world.sample()
-    return world, largest, second, third
+    assert grow(world, other, 600) and not other.attempt.verdict
 
 
-def test_refused_growth_pauses_but_never_the_largest_and_nothing_is_admitted_meanwhile():
-    world, largest, second, third = grown_together()
-    assert set(world.books.paused) == {second.id, third.id}
-    assert "paused" in world.kinds(world.ask(MIB))
-    world.end(largest)
+def test_the_flat_stretch_before_a_late_peak_is_shared_with_a_job_that_ends_first():
+    world = World()
+    world.learn(*LATE_PEAK, command=("build",))
+    world.learn((600, 20), command=("other",))
+    build = world.run(use=100 * MIB, command=("build",))
+    other = world.run(command=("other",))
+    assert grow(world, other, 600) and world.use[build.id] + world.use[other.id] == 700 * MIB
+
+
+def test_late_peaks_overlap_only_as_far_as_each_can_be_had_by_waiting():
+    world = World(2 * GIB)
+    world.learn(*LATE_PEAK, name="build")
+    for _ in range(20):
+        world.ask(name="build")
+    jobs = [world.start(job, 100 * MIB) for job in world.granted]
+    world.busy = set(world.use)
+    assert len(jobs) > 2 * GIB // (700 * MIB) + 3
+    world.advance(75, step=1)
+    while jobs:
+        done = [job for job in jobs if grow(world, job, 700)]
+        assert done and sum(world.use.values()) <= 2 * GIB * 1.03
+        for job in done:
+            world.end(job)
+            jobs.remove(job)
+            assert job.attempt.outcome is Outcome.SUCCEEDED
+        world.sample()
+        jobs += [world.start(job, 100 * MIB) for job in world.granted]
+    assert not world.core.jobs
+
+
+def test_a_brief_job_does_not_count_on_the_end_of_a_long_one():
+    world = World()
+    world.learn((600, 7200), command=("long",))
+    world.learn((50, 30), (300, 10), name="brief")
+    world.run(use=600 * MIB, command=("long",))
+    for _ in range(10):
+        world.ask(name="brief")
+    assert grow(world, world.start(world.granted[0]), 300)
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_job_is_not_paused_for_a_small_one_that_never_ends(busy):
+    world = World()
+    small = world.run(use=5 * MIB, command=("server",))
+    world.busy = {small.id} if busy else set()
+    world.advance(15, step=1)
+    job = world.run(command=("large",))
+    assert grow(world, job, 1040) and not job.pauses
+    assert not grow(world, job, 1200) and job.attempt.verdict.outcome is Outcome.MEMORY_LIMIT
+    assert not small.attempt.verdict
+
+
+def stuck_behind(world, **holder):
+    """An elastic job that needs what a job of 600M holds."""
+    other, job = world.run(600 * MIB, use=600 * MIB, **holder), world.run(command=("grower",))
+    world.busy = {other.id, job.id}
+    assert not grow(world, job, 700) and job.attempt.paused
+    return other, job
+
+
+def test_a_pause_ends_at_its_bound_whatever_the_others_do():
+    world = World()
+    other, job = stuck_behind(world)
+    assert "1m at most" in world.blockers(job)[0].remedy
+    world.advance(59, step=1)
+    assert job.attempt.paused
+    world.advance(2, step=1)
+    assert not job.attempt.paused and not grow(world, job, 700)
+    assert (job.attempt.verdict.outcome, other.attempt.verdict) == (Outcome.EVICTED, None)
+
+
+def test_the_bound_is_the_work_that_an_eviction_would_lose():
+    world = World()
+    other, job = world.run(600 * MIB, use=600 * MIB), world.run(use=100 * MIB)
+    world.busy = {other.id, job.id}
+    world.advance(1000, step=5)
+    grow(world, job, 700)
+    world.advance(990, step=5)
+    assert job.attempt.paused
+    world.advance(20, step=5)
+    assert not job.attempt.paused
+
+
+def test_a_pause_goes_on_for_a_job_that_is_expected_to_end_until_that_is_far_past_its_time():
+    world = World()
+    world.learn((600, 500), name="holder")
+    _, job = stuck_behind(world, name="holder")
+    world.advance(1500, step=5)
+    assert job.attempt.paused
+    world.advance(100, step=5)
+    assert not job.attempt.paused
+
+
+def test_a_job_that_should_work_and_stands_idle_is_not_waited_for():
+    """It may be waiting for a lock that the paused job holds."""
+    world = World()
+    world.learn((600, 5000), name="holder")
+    other, job = stuck_behind(world, name="holder")
+    world.busy.remove(other.id)
+    world.advance(65, step=1)
+    assert not job.attempt.paused
+
+
+def test_a_paused_job_gets_its_room_before_a_request_does():
+    world = World()
+    other, job = stuck_behind(world)
+    request = world.ask(600 * MIB)
+    world.end(other)
     world.sample()
-    assert not world.books.paused
-    assert not (second.verdict or third.verdict)
+    assert not job.attempt.paused and request.state is State.WAITING
+
+
+def test_a_job_that_waits_only_for_a_larger_unknown_one_holds_back_no_other_request():
+    world = World()
+    first, second = world.run(command=("one",)), world.run(command=("two",))
+    grow(world, first, 450)
+    assert not grow(world, second, 440)
+    assert world.ask(50 * MIB).state is State.RESERVED
 
 
 def test_paused_time_does_not_count_toward_the_timeout():
-    world = World(GIB)
-    largest, job = world.run(use=600 * MIB), world.run(timeout=10)
-    world.busy.add(largest.id)
-    world.sample()
-    world.use[job.id] = 440 * MIB
+    world = World()
+    world.learn((600, 500), name="holder")
+    other, job = world.run(600 * MIB, use=600 * MIB, name="holder"), world.run(timeout=10)
+    world.busy.add(other.id)
+    grow(world, job, 500)
     world.advance(100, step=1)
-    assert job.paused and not job.verdict
-    world.end(largest)
+    assert job.attempt.paused and not job.attempt.verdict
+    world.end(other)
     world.advance(8, step=1)
-    assert not job.verdict
+    assert not job.attempt.verdict
     world.advance(3, step=1)
-    assert job.verdict.outcome is Outcome.DEADLINE_EXCEEDED
+    assert job.attempt.verdict.outcome is Outcome.DEADLINE_EXCEEDED
 
 
-def test_past_the_line_the_youngest_job_that_is_past_its_reservation_is_evicted():
-    world, largest, second, third = grown_together()
-    world.use[largest.id] = 700 * MIB
+def at_the_line(world):
+    """A learned job, an old one and a young one. The old one must go on, and the pool is too small for all."""
+    world.learn((200, 5), name="learned")
+    old = world.run(use=100 * MIB, command=("old",))
+    world.busy.add(old.id)
+    world.advance(100, step=1)
+    young = world.run(use=200 * MIB, command=("young",))
+    world.advance(20, step=1)
+    learned = world.run(use=200 * MIB, name="learned")
+    while not grow(world, old, 700) and not old.attempt.verdict:
+        world.advance(10, step=1)
+    return learned, old, young
+
+
+def test_the_victim_is_the_one_that_loses_least_work_and_is_not_inside_a_learned_size():
+    learned, old, young = at_the_line(World())
+    assert (learned.attempt.verdict, old.attempt.verdict) == (None, None)
+    assert young.attempt.verdict.outcome is Outcome.EVICTED
+
+
+def test_with_swap_a_job_is_paged_out_instead_and_comes_back_when_there_is_room():
+    world = World()
+    world.has_swap = True
+    jobs = _, old, _ = at_the_line(world)
+    (paged,) = (effect.job for effect in world.effects if isinstance(effect, PageOut))
+    world.swapped[paged.id] = world.use[paged.id]
+    world.advance(10, step=1)
+    assert paged.attempt.paused and not any(job.attempt.verdict for job in jobs)
+    world.end(old)
     world.sample()
-    assert (largest.verdict, second.verdict, third.verdict.outcome) == (None, None, Outcome.EVICTED)
-
-
-def test_so_it_is_after_a_minute_with_no_progress():
-    world = World(GIB)
-    largest, older, younger = (world.run(use=size * MIB) for size in (330, 100, 100))
-    world.sample()
-    world.use[older.id] = world.use[younger.id] = 240 * MIB
-    began = world.now
-    while not younger.verdict:
-        assert world.now - began < 65
-        world.use[largest.id] += world.use[largest.id] // 150  # too slowly to count as work, too fast to settle
-        world.advance(1)
-    assert world.now - began >= 60
-    assert (largest.verdict, older.verdict, younger.verdict.outcome) == (None, None, Outcome.EVICTED)
+    assert not paged.attempt.paused and paged.grant.reserved >= 200 * MIB
 
 
 def test_a_retry_gets_twice_the_room_and_retries_are_counted():
@@ -163,17 +228,17 @@ def test_a_retry_gets_twice_the_room_and_retries_are_counted():
     job = world.ask(100 * MIB, retry=2)
     sizes = []
     while job.state is State.RESERVED:
-        sizes.append(job.reserved // MIB)
+        sizes.append(job.grant.reserved // MIB)
         world.start(job, use=900 * MIB)
         world.sample()
         world.end(job, None)
-    assert (sizes, job.outcome) == ([100, 200, 400], Outcome.MEMORY_LIMIT)
+    assert (sizes, job.attempt.outcome) == ([100, 200, 400], Outcome.MEMORY_LIMIT)
 
 
 def test_the_backstop_is_what_fixed_jobs_leave_and_a_margin():
     world = World(4 * GIB)
     world.run(GIB)
-    assert 3 * GIB + world.books.policy.tolerance < world.books.memory.backstop < 3.5 * GIB
+    assert 3 * GIB + world.core.policy.tolerance < world.core.budget.backstop < 3.5 * GIB
 
 
 def test_a_paused_parent_runs_again_when_nothing_else_is_left_to_free_room():
@@ -182,19 +247,44 @@ def test_a_paused_parent_runs_again_when_nothing_else_is_left_to_free_room():
     world.ask(2 * GIB, parent=parent)
     world.use[parent.id] = 450 * MIB
     world.sample()
-    assert parent.paused is not None
+    assert parent.attempt.paused is not None
     world.foreign = 600 * MIB
     world.end(other)
     world.sample()
-    assert parent.paused is None
+    assert parent.attempt.paused is None
 
 
-def test_a_runaway_does_not_size_its_relatives():
-    world = World(GIB)
-    learn(world, 20 * MIB, command=("python3", "-c", "small"))
-    runaway = world.run(use=2 * GIB, command=("python3", "-c", "leak"))
+def pipeline(world, memory=None):
+    first = world.ask(memory, command=("produce",), writes=("p",), detached=False)
+    return first, world.ask(memory, command=("consume",), reads=("p",), detached=False)
+
+
+def test_partners_never_wait_for_each_other_however_well_they_are_known():
+    world = World(max_running=1)
+    for _ in range(3):
+        jobs = [world.start(job) for job in pipeline(world)]
+        assert all(grow(world, job, 470) for job in jobs)
+        for job in jobs:
+            world.end(job)
+
+
+def test_partners_are_paused_together():
+    world = World()
+    other = world.run(500 * MIB)
+    first, second = map(world.start, pipeline(world))
+    assert not grow(world, first, 600) and second.attempt.paused
+    world.end(other)
     world.sample()
-    world.end(runaway)
-    assert runaway.outcome is Outcome.MEMORY_LIMIT
-    world.run(100 * MIB)
-    assert world.ask(command=("python3", "-c", "other")).state is State.RESERVED
+    assert not (first.attempt.paused or second.attempt.paused)
+
+
+def test_partners_that_can_never_fit_together_are_refused_at_once():
+    with pytest.raises(NeverFits, match="with execution 1 at the other end of its pipe"):
+        pipeline(World(), 600 * MIB)
+
+
+def test_many_writers_of_one_pipe_are_not_one_family():
+    world = World()
+    world.run(100 * MIB, reads=("p",), detached=False)
+    writers = [world.ask(600 * MIB, writes=("p",), detached=False) for _ in range(3)]
+    assert [job.state for job in writers] == [State.RESERVED, State.WAITING, State.WAITING]

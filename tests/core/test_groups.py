@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from admitd.core.model import Outcome, State
+from admitd.core.events.host import Configured
+from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
 
@@ -15,7 +16,10 @@ def test_a_group_that_also_holds_a_path_waits_for_its_memory_and_reserves_no_mor
     assert (path.state, work.state) == (State.WAITING, State.WAITING)
     assert world.kinds(path) == {"pool"}
     world.end(first)
-    assert [(job.state, job.reserved) for job in (path, work)] == [(State.RESERVED, 0), (State.RESERVED, 600 * MIB)]
+    assert [(job.state, job.grant.reserved) for job in (path, work)] == [
+        (State.RESERVED, 0),
+        (State.RESERVED, 600 * MIB),
+    ]
 
 
 @pytest.mark.parametrize("change", [{"pool": GIB // 2}, {"max_running": 1}])
@@ -23,5 +27,5 @@ def test_a_group_that_a_new_policy_rules_out_is_refused(change):
     world = World()
     world.run(GIB)
     group = world.ask_together(world.draft(400 * MIB), world.draft(400 * MIB))
-    world.scheduler.configure(replace(world.books.policy, **change), world.now)
-    assert [job.outcome for job in group] == [Outcome.REFUSED] * 2
+    world.send(Configured(replace(world.core.policy, **change)))
+    assert [job.attempt.outcome for job in group] == [Outcome.REFUSED] * 2

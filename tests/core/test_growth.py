@@ -2,10 +2,10 @@
 
 import gc
 
-from admitd.core.endings import ABANDONED
-from admitd.core.model import Job
+from admitd.core.job.endings import ABANDONED
+from admitd.core.job.model import Job
 from admitd.core.quantities import GIB, MIB
-from admitd.core.queue import TURNS_KEPT
+from admitd.core.scheduling.queue import SERVED_KEPT
 from tests.core.world import World
 
 
@@ -16,8 +16,7 @@ def test_a_cancelled_waiter_is_not_kept_by_the_job_it_was_to_follow():
         waiter = world.draft(MIB, name="follower")
         waiter.pending = [first.id]
         world.ask_together(waiter)
-        world.scheduler.stop(waiter, ABANDONED, world.now)
-    world.settle()
+        world.stop(waiter, ABANDONED)
     world.effects.clear()
     assert [each for each in gc.get_objects() if isinstance(each, Job) and each.request.name == "follower"] == [waiter]
 
@@ -26,6 +25,6 @@ def test_tenants_are_forgotten_although_the_queue_never_empties():
     world = World()
     world.run(MIB)
     world.ask(GIB)
-    for tenant in range(TURNS_KEPT + 10):
+    for tenant in range(SERVED_KEPT + 10):
         world.end(world.run(MIB, tenant=str(tenant)))
-    assert len(world.books.queue._served) == TURNS_KEPT
+    assert len(world.core._registry.queue._served) == SERVED_KEPT

@@ -1,8 +1,10 @@
 """What the rules do with the processes that a command leaves running."""
 
-from admitd.core import lifecycle
 from admitd.core.effects import Relimit
-from admitd.core.model import Outcome, State, Verdict
+from admitd.core.events.jobs import LeftRunning, Reported
+from admitd.core.events.requests import Awaited
+from admitd.core.job import lifecycle
+from admitd.core.job.model import Outcome, State, Verdict
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
 
@@ -11,9 +13,7 @@ STOPPED = Verdict(Outcome.STOPPED, "stopped by its owner")
 
 def leave(world, job, use, exit_code=0):
     world.use[job.id] = use
-    world.scheduler.report(job, exit_code, None, world.now)
-    world.scheduler.leave_behind(job, use, "server (pid 1)", world.now)
-    world.settle()
+    world.send(Reported(job, exit_code), LeftRunning(job, use, "server (pid 1)"))
     return job
 
 
@@ -22,10 +22,10 @@ def test_they_give_up_the_reservation_the_slot_the_limit_and_the_time_limits():
     job = world.run(GIB, use=500 * MIB, timeout=5, deadline=5)
     following = world.ask(900 * MIB)
     leave(world, job, 10 * MIB)
-    assert (job.state, job.outcome, job.reserved) == (State.ALLOCATED, Outcome.SUCCEEDED, 10 * MIB)
+    assert (job.state, job.attempt.outcome, job.grant.reserved) == (State.ALLOCATED, Outcome.SUCCEEDED, 10 * MIB)
     assert following.state is State.RESERVED and Relimit(job) in world.effects
     world.advance(10)
-    assert job.verdict is None
+    assert job.attempt.verdict is None
 
 
 def test_their_reservation_follows_their_use_both_ways():
@@ -34,7 +34,7 @@ def test_their_reservation_follows_their_use_both_ways():
     for use in (600 * MIB, 2 * MIB):
         world.use[job.id] = use
         world.advance(0.1)
-        assert (job.reserved, world.books.memory.claimed, job.verdict) == (use, use, None)
+        assert (job.grant.reserved, world.core.budget.claimed, job.attempt.verdict) == (use, use, None)
     assert "2M is held by leftover processes" in world.blockers(world.ask(GIB))[0].message
 
 
@@ -44,7 +44,7 @@ def test_a_small_drift_in_a_full_pool_is_no_reason_to_pause_them():
     world.run(1000 * MIB)
     world.use[job.id] += MIB
     world.advance(120, step=1)
-    assert (job.pauses, job.verdict) == (0, None)
+    assert (job.pauses, job.attempt.verdict) == (0, None)
 
 
 def test_they_are_evicted_before_a_fixed_job_suffers_and_the_result_stands():
@@ -53,10 +53,11 @@ def test_they_are_evicted_before_a_fixed_job_suffers_and_the_result_stands():
     fixed = world.run(900 * MIB, use=800 * MIB)
     world.use[job.id] = 700 * MIB
     world.advance(1)
-    assert (job.verdict.outcome, fixed.verdict) == (Outcome.EVICTED, None)
+    assert (job.attempt.verdict.outcome, fixed.attempt.verdict) == (Outcome.EVICTED, None)
     world.end(job)
-    assert (job.state, job.outcome, lifecycle.exit_status(job)) == (State.RELEASED, Outcome.SUCCEEDED, 0)
-    assert world.books.memory.claimed == 900 * MIB and world.books.memory.leftover == 0
+    assert (job.state, job.attempt.outcome, lifecycle.exit_status(job)) == (State.RELEASED, Outcome.SUCCEEDED, 0)
+    assert world.core.budget.claimed == 900 * MIB
+    assert "leftover" not in world.blockers(world.ask(GIB))[0].message
 
 
 def test_the_size_that_is_learned_is_the_commands():
@@ -64,11 +65,11 @@ def test_the_size_that_is_learned_is_the_commands():
     job = world.run(command=("build",), use=100 * MIB)
     world.advance(1)
     leave(world, job, MIB)
-    learned = world.ask(command=("build",)).reserved
+    learned = world.ask(command=("build",)).grant.reserved
     world.use[job.id] = 500 * MIB
     world.advance(1)
     world.end(job)
-    assert 100 * MIB < learned == world.ask(command=("build",)).reserved < 200 * MIB
+    assert 100 * MIB < learned == world.ask(command=("build",)).grant.reserved < 200 * MIB
 
 
 def test_a_host_with_only_leftovers_is_idle():
@@ -85,10 +86,10 @@ def test_nested_jobs_become_top_level_when_their_parent_leaves_them():
     world.advance(0.1)
     child = world.run(200 * MIB, parent=parent, detached=False)
     leave(world, parent, MIB)
-    assert (child.parent, child.loans, child.verdict, world.books.slots) == (None, {}, None, 1)
+    assert (child.parent, child.grant.loans, child.attempt.verdict) == (None, {}, None)
     world.end(child)
     world.end(parent)
-    assert (world.books.slots, world.books.memory.claimed, world.books.children) == (0, 0, {})
+    assert (world.core.budget.claimed, world.core.jobs) == (0, {})
 
 
 def test_a_stopped_parent_takes_nested_leftovers_with_it_but_not_a_detached_job():
@@ -96,17 +97,17 @@ def test_a_stopped_parent_takes_nested_leftovers_with_it_but_not_a_detached_job(
     parent = world.run(100 * MIB)
     nested = leave(world, world.run(100 * MIB, parent=parent, detached=False), MIB)
     detached = world.run(100 * MIB, parent=parent)
-    world.scheduler.stop(parent, STOPPED, world.now)
+    world.stop(parent, STOPPED)
     world.end(parent)
-    assert nested.verdict and (detached.verdict, detached.parent) == (None, None)
+    assert nested.attempt.verdict and (detached.attempt.verdict, detached.parent) == (None, None)
 
 
 def test_a_detached_job_waits_for_its_parents_room_unless_the_parent_waits_for_it():
     world = World()
     parent = world.run(900 * MIB, use=800 * MIB)
     patient, awaited = (world.ask(900 * MIB, parent=parent, priority=each) for each in (0, 1))
-    world.scheduler.awaited[awaited.id] += 1
+    world.send(Awaited(awaited, 1))
     world.advance(100, step=1)
-    assert (patient.state, awaited.outcome) == (State.WAITING, Outcome.REFUSED)
+    assert (patient.state, awaited.attempt.outcome) == (State.WAITING, Outcome.REFUSED)
     world.end(parent)
     assert patient.state is State.RESERVED

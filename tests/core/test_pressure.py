@@ -1,14 +1,15 @@
 import pytest
 
-from admitd.core.model import State
-from admitd.core.pressure import UnitStall, Window
+from admitd.core.events.host import PressureRead
+from admitd.core.job.model import State
 from admitd.core.quantities import MIB
+from admitd.core.readings import UnitStall
+from admitd.daemon.monitors.stalls import Window
 from tests.core.world import World
 
 
 def press(world, *units, **levels):
-    world.scheduler.admission.gate.update(levels, units, world.now)
-    world.settle()
+    world.send(PressureRead(levels, units))
 
 
 @pytest.mark.parametrize(("resource", "closes", "reopens"), [("cpu", 60, 30), ("memory", 10, 2), ("io", 20, 5)])
@@ -35,7 +36,7 @@ def test_cpu_pressure_only_slows_admission():
     assert (second.state, third.state) == (State.RESERVED, State.WAITING)
 
 
-def test_brief_jobs_widen_their_way_through_and_a_crowd_of_busy_ones_narrows_it():
+def test_jobs_that_leave_the_cores_idle_widen_their_way_through_and_a_crowd_of_busy_ones_narrows_it():
     world = World()
     press(world, cpu=100)
     for _ in range(100):

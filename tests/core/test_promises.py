@@ -4,11 +4,13 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from admitd.core import lifecycle
 from admitd.core.effects import Pause, Recorded
+from admitd.core.elastic.tuning import TUNING
 from admitd.core.errors import NeverFits
-from admitd.core.lifecycle import BOUND, FINAL, FOR_MEMORY, HOLDING
-from admitd.core.model import Happening, Outcome, State, Verdict
+from admitd.core.events.jobs import LeftRunning, Reported, Seen
+from admitd.core.job import lifecycle
+from admitd.core.job.lifecycle import BOUND, FINAL, FOR_MEMORY, HOLDING
+from admitd.core.job.model import Happening, Outcome, State, Verdict
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
 
@@ -25,28 +27,37 @@ class Host(RuleBasedStateMachine):
         self.proved = set()  # the attempts whose processes the test has declared gone
         self.reported = {}
         self.nested = set()  # they were admitted without a slot, though they may outlive their parents
+        self.world.learn((100, 70), (500, 5), name="late")
+        self.world.effects.clear()
         self.watch_decisions()
 
     def watch_decisions(self):
         """Some promises are about the moment of a decision, so they are checked as it is recorded."""
-        world, books = self.world, self.world.books
-        move, record = books.move, books.record
+        world, registry = self.world, self.world.core._registry
+        move, record = registry.move, registry.record
 
         def checked_move(job, state, detail, now):
             if job.state in BOUND and state not in HOLDING:
-                assert (job.id, job.attempt) in self.proved, "released without proof"
+                assert (job.id, job.attempt.number) in self.proved, "released without proof"
             move(job, state, detail, now)
-            if state is State.RESERVED and not job.elastic and not job.loans and job.parent is None:
-                assert sum(each.claim for each in books.running.values()) <= POOL
-                owed = sum(max(each.reserved - world.use.get(each.id, 0), 0) for each in books.running.values())
-                assert world.available - owed >= books.policy.headroom, "granted more than the host has"
+            if state is State.RESERVED and not job.elastic and not job.grant.loans and job.parent is None:
+                pooled = [each for each in registry.running.values() if not each.grant.short_lane]
+                assert sum(each.claim for each in pooled) <= POOL
+                owed = sum(max(each.grant.reserved - world.use.get(each.id, 0), 0) for each in pooled)
+                assert world.available - owed >= registry.policy.headroom, "granted more than the host has"
 
         def checked_record(job, what, detail, now):
-            if what is Happening.PAUSED or (what is Happening.STOPPING and job.verdict.outcome in FOR_MEMORY):
-                assert world.use[job.id] > job.reserved, "harmed inside its reservation"
+            if what is Happening.PAUSED:
+                assert job.elastic and world.use[job.id] > job.grant.reserved, "paused inside its reservation"
+            if what is Happening.STOPPING and job.attempt.verdict.outcome in FOR_MEMORY:
+                is_past = world.use[job.id] > job.grant.reserved
+                if not job.elastic:
+                    assert is_past, "a fixed job was killed for another's sake"
+                elif job.attempt.peak <= job.grant.protected:
+                    assert is_past and world.available < registry.policy.floor, "killed inside its learned size"
             record(job, what, detail, now)
 
-        books.move, books.record = checked_move, checked_record
+        registry.move, registry.record = checked_move, checked_record
 
     def pick(self, jobs, index):
         return jobs[index % len(jobs)]
@@ -64,7 +75,8 @@ class Host(RuleBasedStateMachine):
         uid=st.sampled_from([1, 2]),
         priority=st.integers(0, 1),
         tenant=st.sampled_from([None, "t"]),
-        name=st.sampled_from([None, "a", "b"]),
+        name=st.sampled_from([None, "a", "late", "late"]),
+        command=st.sampled_from([(), ("ls",), ("work", "1"), ("work", "2")]),
         retry=st.integers(0, 1),
         max_wait=st.sampled_from([None, None, 0, 20]),
     )
@@ -78,8 +90,8 @@ class Host(RuleBasedStateMachine):
     @precondition(lambda self: self.world.use)
     @rule(index=picks, size=sizes, detached=st.booleans())
     def request_nested(self, index, size, detached):
-        parent = self.world.books.jobs[self.pick(list(self.world.use), index)]
-        if not parent.leftover:
+        parent = self.world.core.jobs[self.pick(list(self.world.use), index)]
+        if not parent.attempt.leftover:
             job = self.world.draft(size, parent=parent, uid=parent.owner.uid, detached=detached)
             self.nested.add(job.id)
             self.ask(job)
@@ -93,7 +105,7 @@ class Host(RuleBasedStateMachine):
     @rule(index=picks, use=st.sampled_from([0, 30, 150, 350, 700, 1200]), sampled=st.booleans())
     def change_use(self, index, use, sampled):
         id = self.pick(list(self.world.use), index)
-        if id not in self.world.books.paused:
+        if self.world.core.jobs[id].attempt.paused is None:
             self.world.use[id] = use * MIB
         if sampled:
             self.world.sample()
@@ -101,37 +113,33 @@ class Host(RuleBasedStateMachine):
     @precondition(lambda self: self.world.use)
     @rule(index=picks, code=st.sampled_from([0, 1, None]))
     def exit(self, index, code):
-        self.end(self.world.books.jobs[self.pick(list(self.world.use), index)], code)
+        self.end(self.world.core.jobs[self.pick(list(self.world.use), index)], code)
 
     @precondition(lambda self: self.world.use)
     @rule(index=picks, code=st.sampled_from([0, 1]), use=st.sampled_from([1, 200]))
     def exit_and_leave_processes(self, index, code, use):
         world = self.world
-        job = world.books.jobs[self.pick(list(world.use), index)]
-        if not (job.verdict or job.leftover):
+        job = world.core.jobs[self.pick(list(world.use), index)]
+        if not (job.attempt.verdict or job.attempt.leftover):
             world.use[job.id], self.reported[job.id] = use * MIB, code
-            world.scheduler.report(job, code, None, world.now)
-            world.scheduler.leave_behind(job, use * MIB, "a server", world.now)
-            world.settle()
+            world.send(Reported(job, code), LeftRunning(job, use * MIB, "a server"))
 
     def end(self, job, code):
-        self.proved.add((job.id, job.attempt))
-        if not job.leftover:
+        self.proved.add((job.id, job.attempt.number))
+        if not job.attempt.leftover:
             self.reported[job.id] = code
         self.world.end(job, code)
 
-    @precondition(lambda self: self.world.books.jobs)
+    @precondition(lambda self: self.world.core.jobs)
     @rule(index=picks)
     def stop(self, index):
-        job = self.pick(list(self.world.books.jobs.values()), index)
-        self.world.scheduler.stop(job, Verdict(Outcome.STOPPED, "asked to"), self.world.now)
-        self.world.settle()
+        job = self.pick(list(self.world.core.jobs.values()), index)
+        self.world.stop(job, Verdict(Outcome.STOPPED, "asked to"))
 
     @precondition(lambda self: self.world.bound)
     @rule(index=picks)
     def lose_sight(self, index):
-        self.world.scheduler.doubt(self.pick(self.world.bound, index), "unreadable", self.world.now)
-        self.world.settle()
+        self.world.send(Seen(self.pick(self.world.bound, index), "unreadable"))
 
     @rule(use=st.sampled_from([0, 200, 900]))
     def others_use_the_host(self, use):
@@ -141,13 +149,25 @@ class Host(RuleBasedStateMachine):
     def time_passes(self, seconds):
         self.world.advance(seconds)
 
+    @precondition(lambda self: self.world.core.paused)
+    @rule(busy=st.booleans())
+    def nothing_ever_ends(self, busy):
+        """Every pause ends all the same, once the bound for a working sibling has passed."""
+        world, began = self.world, self.world.now
+        world.busy = set(world.use) if busy else set()
+        while stuck := [job for job in world.bound if job.attempt.paused is not None and job.attempt.paused <= began]:
+            assert world.now - began < 5 * TUNING.sibling_wait, f"{stuck} stay paused"
+            world.advance(max(world.now - began, 30) / 2)
+
     @invariant()
     def no_budget_is_granted_twice(self):
-        holding, memory = [job for job in self.all if job.state in HOLDING], self.world.books.memory
-        assert sum(job.reserved for job in holding) == memory.reserved <= POOL
-        assert sum(job.claim for job in holding) == memory.claimed
-        assert sum(not job.leftover and job.id not in self.nested for job in holding) <= 6
-        assert sum(not job.leftover and job.parent is None for job in holding) == self.world.books.slots
+        holding, policy = [job for job in self.all if job.state in HOLDING], self.world.core.policy
+        pooled = [job for job in holding if not job.grant.short_lane]
+        assert sum(job.grant.reserved for job in pooled if not job.attempt.leftover) <= POOL + policy.tolerance // 2
+        assert sum(job.grant.reserved for job in pooled if not job.elastic) <= POOL
+        assert sum(job.claim for job in pooled) == self.world.core.budget.claimed
+        assert sum(job.grant.reserved for job in holding if job.grant.short_lane) <= policy.short_lane
+        assert sum(not job.attempt.leftover and job.id not in self.nested for job in holding) <= 6
 
     @invariant()
     def nothing_runs_before_it_is_admitted_and_recorded(self):
@@ -159,7 +179,7 @@ class Host(RuleBasedStateMachine):
     @invariant()
     def a_release_never_claims_success(self):
         for job in self.all:
-            assert job.outcome is not Outcome.SUCCEEDED or self.reported[job.id] == 0
+            assert job.attempt.outcome is not Outcome.SUCCEEDED or self.reported[job.id] == 0
             assert job.state not in FINAL or lifecycle.exit_status(job) is not None
 
     @invariant()
@@ -167,8 +187,9 @@ class Host(RuleBasedStateMachine):
         assert all(each.job.elastic for each in self.world.effects if isinstance(each, Pause))
 
     @invariant()
-    def every_wait_has_a_reason(self):
-        for job in self.world.jobs(State.WAITING):
+    def every_wait_and_every_pause_has_a_reason(self):
+        paused = [job for job in self.world.bound if job.attempt.paused is not None]
+        for job in self.world.jobs(State.WAITING) + paused:
             blockers = self.world.blockers(job)
             assert blockers
             assert all(blocker.message and blocker.remedy for blocker in blockers)
@@ -182,10 +203,10 @@ class Host(RuleBasedStateMachine):
                 if job.state is State.RESERVED:
                     world.start(job)
             for id in sorted(world.use, reverse=True):
-                self.end(world.books.jobs[id], 0)
+                self.end(world.core.jobs[id], 0)
             world.advance(2)
-        assert not world.books.jobs
-        assert (world.books.memory.reserved, world.books.memory.claimed, world.books.slots) == (0, 0, 0)
+        assert not world.core.jobs
+        assert (world.core.budget.claimed, world.core._scheduler.slots.taken) == (0, 0)
 
 
 TestPromises = Host.TestCase

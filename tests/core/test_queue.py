@@ -1,7 +1,7 @@
 import pytest
 
 from admitd.core.effects import Relimit
-from admitd.core.model import Outcome, State
+from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
 
@@ -37,7 +37,7 @@ def test_position_counts_those_ahead():
     world = World(max_running=1)
     world.run(MIB)
     jobs = [world.ask(MIB), world.ask(100 * MIB), world.ask(MIB, priority=1)]
-    assert [world.books.queue.position(job) for job in jobs] == [2, 3, 1]
+    assert [world.core.position(job) for job in jobs] == [2, 3, 1]
 
 
 def test_a_large_job_behind_an_endless_stream_of_small_ones_starts_within_the_bound():
@@ -83,20 +83,20 @@ def test_four_levels_deep_completes_with_one_slot_and_the_pool_fully_reserved():
     family = [world.run(GIB, use=10 * MIB)]
     for _ in range(4):
         family.append(world.run(parent=family[-1], use=10 * MIB))
-    assert world.books.memory.claimed <= GIB
+    assert world.core.budget.claimed <= GIB
     for job in reversed(family):
         world.end(job)
-    assert {job.outcome for job in family} == {Outcome.SUCCEEDED}
+    assert {job.attempt.outcome for job in family} == {Outcome.SUCCEEDED}
 
 
 def test_a_loan_lowers_the_lenders_limit_but_not_to_its_use_and_is_repaid():
     world = World(2 * GIB)
     parent = world.run(GIB, use=400 * MIB)
     child = world.run(GIB, parent=parent)
-    assert parent.reserved == 500 * MIB
+    assert parent.grant.reserved == 500 * MIB
     assert [effect.job for effect in world.effects if isinstance(effect, Relimit)] == [parent]
     world.end(child)
-    assert parent.reserved == GIB
+    assert parent.grant.reserved == GIB
 
 
 def test_nested_requests_go_ahead_of_top_level_work():
@@ -112,7 +112,7 @@ def test_when_every_family_waits_on_a_child_the_youngest_request_is_refused():
     parents = [world.run(512 * MIB, use=400 * MIB) for _ in range(2)]
     older, younger = (world.ask(500 * MIB, parent=parent, detached=False) for parent in parents)
     world.advance(1.5)
-    assert (older.state, younger.outcome) == (State.WAITING, Outcome.REFUSED)
+    assert (older.state, younger.attempt.outcome) == (State.WAITING, Outcome.REFUSED)
     world.end(parents[1], 125)
     assert older.state is State.RESERVED
 
@@ -133,8 +133,8 @@ def test_a_nested_request_after_work_that_needs_its_parents_room_is_refused(limi
     assert nested.state is State.WAITING  # something is still at work
     world.end(sibling)
     world.advance(1.5)
-    assert nested.outcome is Outcome.REFUSED
-    assert f"execution {first.id}, which cannot start" in nested.verdict.reason
+    assert nested.attempt.outcome is Outcome.REFUSED
+    assert f"execution {first.id}, which cannot start" in nested.attempt.verdict.reason
     world.end(parent, 125)
     assert first.state is State.RESERVED
 
@@ -144,6 +144,6 @@ def test_a_nested_job_ends_with_a_parent_that_keeps_no_background_which_is_relea
     parent = world.run(500 * MIB, keep_background=False)
     child = world.run(100 * MIB, parent=parent, detached=False)
     world.end(parent)
-    assert (parent.state, child.verdict.outcome) == (State.ALLOCATED, Outcome.STOPPED)
+    assert (parent.state, child.attempt.verdict.outcome) == (State.ALLOCATED, Outcome.STOPPED)
     world.end(child, None)
-    assert (parent.state, parent.outcome) == (State.RELEASED, Outcome.SUCCEEDED)
+    assert (parent.state, parent.attempt.outcome) == (State.RELEASED, Outcome.SUCCEEDED)

@@ -1,34 +1,39 @@
 """A host for the core alone: a clock that the test moves, and jobs whose memory the test sets."""
 
+from collections import Counter
 from random import Random
 
-from admitd.core import durable
-from admitd.core.guard import Usage
-from admitd.core.lifecycle import BOUND
-from admitd.core.model import Holder, Job, Owner, State
+from admitd.core.door import Core
+from admitd.core.events.host import HostRead, Sampled
+from admitd.core.events.jobs import Gone, Reported, StopAsked
+from admitd.core.events.requests import Bound, Requested
+from admitd.core.job import durable
+from admitd.core.job.lifecycle import BOUND
+from admitd.core.job.model import Holder, Job, Owner, State
+from admitd.core.job.request import Request
 from admitd.core.policy import Policy, default_guess
 from admitd.core.quantities import GIB, MIB
-from admitd.core.request import Request
-from admitd.core.scheduler import Scheduler
+from admitd.core.readings import Usage
 
 
 class World:
-    def __init__(self, pool=GIB, total=None, **policy):
+    def __init__(self, pool=GIB, total=None, resources=(), **policy):
         settings = {"headroom": 256 * MIB, "default": default_guess(pool), "max_running": 128, "cores": 2} | policy
-        self.scheduler = Scheduler(Policy(pool=pool, **settings), Random(1))
-        self.books = self.scheduler.books
+        self.core = Core(Policy(pool=pool, **settings), Random(1), resources)
         self.total = total or 16 * pool
         self.foreign = 0  # memory that something else on the host uses
         self.now = 1000.0
         self.use = {}
         self.busy = set()
-        self.asleep = set()
+        self.swapped = {}
+        self.has_swap = False
         self.effects = []
+        self._cpu = Counter()
         self._last_id = 0
 
     @property
     def available(self):
-        return max(self.total - self.foreign - sum(self.use.values()), 0)
+        return max(self.total - self.foreign - sum(self.use.values()) + sum(self.swapped.values()), 0)
 
     def draft(self, memory=None, *, uid=1000, parent=None, detached=True, **request):
         self._last_id += 1
@@ -41,15 +46,12 @@ class World:
         return self.ask_together(self.draft(*arguments, **options))[0]
 
     def ask_together(self, *jobs):
-        self.scheduler.enqueue(list(jobs), self.now)
-        self.settle()
+        self.send(Requested(jobs))
         return jobs
 
     def start(self, job, use=0):
-        job.enforcement, job.supervised = "sampled", True
-        self.scheduler.bind(job, [Holder("boot", job.id, 0)], self.now)
         self.use[job.id] = use
-        self.settle()
+        self.send(Bound(job, [Holder("boot", job.id, 0)]))
         return job
 
     def run(self, *arguments, use=0, **options):
@@ -57,38 +59,51 @@ class World:
 
     def end(self, job, exit_code=0):
         self.use.pop(job.id, None)
-        self.scheduler.report(job, exit_code, None, self.now)
-        self.scheduler.release(job, self.now)
-        self.settle()
+        self.swapped.pop(job.id, None)
+        self.send(Reported(job, exit_code), Gone(job))
 
-    def settle(self):
-        """As the daemon does after each change."""
-        self.scheduler.schedule(self.available, self.now)
-        if self.scheduler.admission.wants_sample:
+    def learn(self, *stretches, exit_code=0, **request):
+        """Run a busy job through its (mebibytes, seconds), alone."""
+        job = self.run(**request)
+        self.busy.add(job.id)
+        for mebibytes, seconds in stretches:
+            self.use[job.id] = mebibytes * MIB
             self.sample()
-        self.effects += self.scheduler.take_effects()
+            self.advance(seconds, step=seconds / 20)
+        self.end(job, exit_code)
+
+    def stop(self, job, verdict):
+        self.send(StopAsked(job, verdict))
+
+    def send(self, *events):
+        """As the daemon does, it admits what fits afterwards."""
+        for event in events:
+            self._handle(event)
+        self._handle(HostRead(self.available))
+        if self.core.wants_sample:
+            self.sample()
 
     def sample(self):
         samples = {
-            id: Usage(use, self.now if id in self.busy else 0, id in self.asleep) for id, use in self.use.items()
+            id: Usage(use, self._cpu.get(id, 0), self.swapped.get(id, 0), self.has_swap) for id, use in self.use.items()
         }
-        self.scheduler.observe(samples, self.available, self.now)
-        self.effects += self.scheduler.take_effects()
+        self._handle(Sampled(samples, self.available))
 
     def advance(self, seconds, step=None):
         end = self.now + seconds
         while self.now < end:
-            self.now = min(self.now + (step or seconds), end)
+            before, self.now = self.now, min(self.now + (step or seconds), end)
+            self._cpu.update(dict.fromkeys(self.busy, self.now - before))
             self.sample()
 
     def blockers(self, job):
-        return self.scheduler.admission.explain(self.books.group(job), self.now).blockers
+        return self.core.why(job, self.now)
 
     def kinds(self, job):
         return {blocker.kind for blocker in self.blockers(job)}
 
     def jobs(self, *states):
-        return [job for job in self.books.jobs.values() if job.state in states]
+        return [job for job in self.core.jobs.values() if job.state in states]
 
     @property
     def granted(self):
@@ -97,3 +112,6 @@ class World:
     @property
     def bound(self):
         return self.jobs(*BOUND)
+
+    def _handle(self, event):
+        self.effects += self.core.handle(event, self.now)

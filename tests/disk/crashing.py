@@ -5,7 +5,7 @@ import signal
 import sys
 
 from admitd.daemon.main import main
-from admitd.daemon.workspaces import Workspaces
+from admitd.daemon.storage.workspaces import Workspaces
 
 if __name__ == "__main__":
     moment, name = sys.argv[1:3]

@@ -13,7 +13,8 @@ DAY = 86400
 UNKNOWN = "the ledger does not know it"
 WITHOUT_ROTATION = """
 import sys
-from admitd.daemon import cleanup, main
+from admitd.daemon.storage import cleanup
+from admitd.daemon import main
 cleanup.TICK = 3600
 del sys.argv[1:]
 sys.exit(main.main())

@@ -1,12 +1,13 @@
 """The budget's arithmetic, and who answers for a shared folder."""
 
-from admitd.core.blame import Blame, Writes
-from admitd.core.books import Books
-from admitd.core.disk import Amount, DiskBudget, Space
-from admitd.core.model import DiskClaim, Job, Owner
+from admitd.core.job.model import DiskClaim, Job, Owner
+from admitd.core.job.request import Request
 from admitd.core.quantities import GIB
-from admitd.core.request import Request
+from admitd.core.readings import Amount, Space
+from admitd.core.resources.disk import Disk
+from admitd.core.scheduling.registry import Registry
 from admitd.daemon.config import Config
+from admitd.daemon.monitors.attribution import Attribution, Writes
 from admitd.daemon.settings import policy_for
 
 
@@ -19,15 +20,15 @@ def job(id, size):
 
 
 def budget_with(holder, free):
-    budget = DiskBudget(Books(policy_for(Config(), 8 * GIB)))
+    budget = Disk(Registry(policy_for(Config(), 8 * GIB)))
     see(budget, free, 0)
-    budget.hold(holder, 0)
+    budget.acquire(holder, 0)
     return budget
 
 
 def room(budget):
-    (blocker,) = budget.blockers([job(9, 900)], 0)  # none for inodes, which this filesystem does not count
-    return blocker.available // GIB
+    (shortfall,) = budget.shortfalls([job(9, 900)], 0)  # none for inodes, which this filesystem does not count
+    return shortfall.blocker.available // GIB
 
 
 def test_credit_is_not_given_for_what_was_deleted_during_the_scan():
@@ -42,7 +43,7 @@ def test_credit_is_not_given_for_what_was_deleted_during_the_scan():
 def test_an_ended_job_counts_until_free_space_is_read_again():
     holder = job(1, 30)
     budget = budget_with(holder, 100)
-    budget.let_go(holder, 5)
+    budget.release(holder, 5)
     see(budget, 100, 4)
     assert room(budget) == 100 - 30 - 16
     see(budget, 90, 6)
@@ -67,9 +68,9 @@ def test_a_burst_between_the_first_two_readings_is_not_taken_for_a_rate():
 
 
 def shared():
-    blame = Blame()
-    blame.join(2)
-    return blame
+    attribution = Attribution()
+    attribution.join(2)
+    return attribution
 
 
 def test_a_job_answers_for_what_its_company_cannot_explain():
@@ -78,23 +79,23 @@ def test_a_job_answers_for_what_its_company_cannot_explain():
 
 
 def test_rewriting_beside_a_job_that_fills_the_folder_is_no_fault():
-    blame = shared()
+    attribution = shared()
     for step in range(1, 5):
         writes = Writes(1000 * step, {2: 100 * step})
-        assert blame.proved(100 * step + 1, writes, writes, 5, step / 10) == 1
-    blame.leave(2, None)
-    assert blame.proved(401, Writes(9000, {}), Writes(9000, {}), 5, 0.5) == 0
+        assert attribution.proved(100 * step + 1, writes, writes, 5, step / 10) == 1
+    attribution.leave(2, None)
+    assert attribution.proved(401, Writes(9000, {}), Writes(9000, {}), 5, 0.5) == 0
 
 
 def test_a_neighbours_long_past_is_no_shield():
-    blame, first, second = shared(), Writes(50, {2: 9000}), Writes(60, {2: 9001})
-    assert blame.proved(50, first, first, 5, 0) == 0
-    assert blame.proved(61, second, second, 5, 0.1) == 60
+    attribution, first, second = shared(), Writes(50, {2: 9000}), Writes(60, {2: 9001})
+    assert attribution.proved(50, first, first, 5, 0) == 0
+    assert attribution.proved(61, second, second, 5, 0.1) == 60
 
 
 def test_what_a_neighbour_left_is_not_the_survivors():
-    blame = shared()
-    assert blame.certain(Amount(10, 500)) == Amount()
-    blame.leave(2, 10)
-    assert blame.certain(Amount(10, 600)) == Amount()
-    assert blame.certain(Amount(15, 650)) == Amount(5, 50)
+    attribution = shared()
+    assert attribution.certain(Amount(10, 500)) == Amount()
+    attribution.leave(2, 10)
+    assert attribution.certain(Amount(10, 600)) == Amount()
+    assert attribution.certain(Amount(15, 650)) == Amount(5, 50)

@@ -133,7 +133,7 @@ def test_a_reboot_leaves_the_key_to_resume(daemon):
     (daemon.work / "go").touch()
     eventually(lambda: not any(map(is_alive, holders)))
     with edited(daemon, 1) as job:
-        for each in (job, job["caller"], *job["holders"]):
+        for each in (job, job["caller"], *job["attempt"]["holders"]):
             each["boot_id"] = "an-earlier-boot"
     assert daemon.start().reaches(1, "RELEASED")["resumable"]
     assert "`admit resume 1`" in daemon.admit("run", "--key", "k", "--", *GATED, status=125).stderr

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 
-from admitd.core.durable import MAX_TRAIL
+from admitd.core.job.durable import MAX_TRAIL
 from tests.harness import eventually, hog_until_attempt
 
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import admitd
-from admitd.core.model import Outcome
-from admitd.daemon import journal
+from admitd.core.job.model import Outcome
+from admitd.daemon.storage import journal
 from tests.manual.pages import CHECKOUT
 
 

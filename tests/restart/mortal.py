@@ -15,21 +15,27 @@ from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 
-from admitd.core.scheduler import Scheduler
+from admitd.core.events import jobs, requests
 from admitd.daemon import main
-from admitd.daemon.connection import Connection
-from admitd.daemon.spool import Spool
+from admitd.daemon.rpc.connection import Connection
+from admitd.daemon.storage.spool import Spool
 from admitd.launch.backend import Backend
 from admitd.launch.systemd import SystemdBackend
 from admitd.ledger.writer import Writer
 
 STEPS = {
     Spool: ("write_spec", "prepare_output", "remove_spec"),
-    Scheduler: ("enqueue", "prepared", "bind", "report", "release"),
     Backend: ("enclose", "start_keeper"),
     SystemdBackend: ("enclose", "start_keeper"),
     Writer: ("_end",),  # the commit is on disk, and nobody has been told
     Connection: ("send",),
+}
+EVENTS = {
+    "enqueue": requests.Requested,
+    "prepared": requests.Prepared,
+    "bind": requests.Bound,
+    "report": jobs.Reported,
+    "release": jobs.Gone,
 }
 FOLDER = Path(sys.argv[1])
 
@@ -45,17 +51,17 @@ def burn(step):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def fused(function):
+def fused(function, step):
     def plain(*arguments, **options):
-        burn(f"before {function.__name__}")
+        burn(f"before {step}")
         result = function(*arguments, **options)
-        burn(f"after {function.__name__}")
+        burn(f"after {step}")
         return result
 
     async def awaited(*arguments, **options):
-        burn(f"before {function.__name__}")
+        burn(f"before {step}")
         result = await function(*arguments, **options)
-        burn(f"after {function.__name__}")
+        burn(f"after {step}")
         return result
 
     return wraps(function)(awaited if asyncio.iscoroutinefunction(function) else plain)
@@ -76,7 +82,9 @@ def run():
     Connection.buffer_updated = lighting(Connection.buffer_updated)
     for kind, names in STEPS.items():
         for name in names:
-            setattr(kind, name, fused(getattr(kind, name)))
+            setattr(kind, name, fused(getattr(kind, name), name))
+    for step, event in EVENTS.items():
+        event.apply = fused(event.apply, step)
     signals, pauses = {signal.SIGUSR1, signal.SIGCHLD}, random.Random(0)
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     del sys.argv[1:]

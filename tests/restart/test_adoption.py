@@ -119,8 +119,9 @@ def test_reused_pid_is_dead_and_its_new_process_is_left_alone(daemon):
     daemon.kill()
     kill_all([holder.pid])
     with edited(daemon, id) as job:
-        job["holders"][0] |= {"pid": stranger.pid, "start_ticks": job["holders"][0]["start_ticks"] - 1}
-        job["verdict"] = {"outcome": "stopped", "reason": "stopped by its owner"}
+        holder = job["attempt"]["holders"][0]
+        holder |= {"pid": stranger.pid, "start_ticks": holder["start_ticks"] - 1}
+        job["attempt"]["verdict"] = {"outcome": "stopped", "reason": "stopped by its owner"}
     assert ended(daemon.start(), id)["state"] == "RELEASED"
     assert is_alive(stranger.pid)
 
@@ -132,7 +133,7 @@ def test_after_a_reboot_running_is_unknown_and_detached_waiters_go_on(daemon):
     daemon.kill()
     for id in (old["id"], unbound, waiter):
         with edited(daemon, id) as job:
-            for each in (job, *job.get("holders", ())):
+            for each in (job, *job["attempt"].get("holders", ())):
                 each["boot_id"] = "an-earlier-boot"
     try:
         daemon.start()

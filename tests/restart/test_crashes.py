@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from admitd.core.lifecycle import HOLDING
+from admitd.core.job.lifecycle import HOLDING
 from tests.harness import MIB, TIMEOUT, eventually
 from tests.restart.support import assert_nothing_held, ran
 

@@ -55,7 +55,8 @@ def test_zeroed_block_is_refused_and_the_job_goes_on(daemon, number, name, block
 
 SLOW_DISK = """
 import os, sys, time
-from admitd.daemon import dispatch, main
+from admitd.daemon.rpc import dispatch
+from admitd.daemon import main
 from admitd.ledger.writer import Writer
 commit, (gate, patience) = Writer._commit, sys.argv[1:3]
 def held(writer):

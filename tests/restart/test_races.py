@@ -135,7 +135,8 @@ def test_a_caller_that_died_before_its_call_was_read_holds_nothing(daemon):
 
 MISSES_ONCE = """
 import sys
-from admitd.daemon import main, watch
+from admitd.daemon import main
+from admitd.daemon.jobs import watch
 look, missed = watch.Watch._leave_behind, [None]
 watch.Watch._leave_behind = lambda *arguments: missed.pop() if missed else look(*arguments)
 del sys.argv[1:]

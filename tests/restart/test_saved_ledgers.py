@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from admitd.daemon.workspaces import Record
+from admitd.daemon.storage.workspaces import Record
 from admitd.ledger import schema
 from admitd.ledger.store import Ledger, key_handle
 from tests.restart.support import edited, ended

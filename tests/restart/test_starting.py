@@ -67,9 +67,10 @@ def test_idle_daemon_exits_only_when_nothing_is_live(site):
 
 RACE = """
 import socket, sys
-from admitd.daemon import life, main
+from admitd.daemon import app
+from admitd.daemon import main
 
-async def race(daemon, server, real=life._exit_when_idle):
+async def race(daemon, server, real=app._exit_when_idle):
     def call_first(stop=daemon.exit.set):
         late = socket.socket(socket.AF_UNIX)
         late.connect(daemon.site.sockets[0])
@@ -79,7 +80,7 @@ async def race(daemon, server, real=life._exit_when_idle):
     daemon.exit.set = call_first
     await real(daemon, server)
 
-life._exit_when_idle = race
+app._exit_when_idle = race
 sys.exit(main.main())
 """
 

@@ -2,7 +2,7 @@ from importlib.resources import files
 
 import msgspec
 
-from admitd.daemon.dispatch import HANDLERS
+from admitd.daemon.rpc.dispatch import HANDLERS
 from admitd.protocol import idl
 from admitd.protocol.methods import METHODS
 from tests.restart.support import error_of

@@ -58,17 +58,9 @@ class Arguments:
 
     def explain(self, message: str) -> str:
         """The daemon's refusal of a field, in terms of the option that was typed."""
-        if message.partition(": ")[0] in self.options:
-            return f"--{message}"
-        field, _, expected = message.removeprefix("invalid ").partition(": Expected `")
-        name, (*_, relation, bound) = field.partition("[")[0].replace("_", "-"), ["", "", *expected.split()]
-        if name not in self.options or relation not in (">=", "<="):
-            return message
-        if " length " not in expected:
-            return f"--{name}: it must be {bound.removesuffix('.0')} or {'more' if relation == '>=' else 'less'}"
-        if relation == ">=":
-            return f"--{name}: it must not be empty"
-        return f"--{name}: it can have at most {bound} {'characters' if expected.startswith('str') else 'values'}"
+        field, _, problem = message.removeprefix("invalid ").partition(": ")
+        name = field.partition("[")[0].replace("_", "-")
+        return f"--{name}: {problem}" if name in self.options else message
 
 
 def usage(name: str) -> str:

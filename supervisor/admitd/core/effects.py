@@ -1,12 +1,17 @@
-"""What the rules ask the daemon to do."""
+"""What the core asks the daemon to do. An effect never changes once it is made."""
 
 from msgspec import Struct
 
-from admitd.core.model import Event, Job, Outcome
-from admitd.core.scopes import Scope
+from admitd.core.breaker.scopes import Scope
+from admitd.core.history import History
+from admitd.core.job.model import Event, Job, Outcome
 
 
-class Recorded(Struct):
+class Effect(Struct, frozen=True):
+    pass
+
+
+class Recorded(Effect, frozen=True):
     """Store the job, journal the event, and wake whoever waits on the job."""
 
     job: Job
@@ -14,47 +19,51 @@ class Recorded(Struct):
     outcome: Outcome | None
 
 
-class Changed(Struct):
-    """Store the job."""
+class Changed(Effect, frozen=True):
+    """Store the job. Unless that is `urgent`, it may wait for the next commit."""
 
     job: Job
+    urgent: bool = False
 
 
-class Stop(Struct):
+class Stop(Effect, frozen=True):
     job: Job
     at_once: bool
 
 
-class Pause(Struct):
+class Pause(Effect, frozen=True):
     job: Job
 
 
-class Resume(Struct):
-    job: Job
-
-
-class Relimit(Struct):
-    """A loan moved a fixed job's limit to `job.reserved`, or the limit is lifted for the job's leftovers."""
+class PageOut(Effect, frozen=True):
+    """Move a paused job's memory to swap."""
 
     job: Job
 
 
-class Learned(Struct):
-    """Store a size history; an empty one is forgotten."""
+class Resume(Effect, frozen=True):
+    job: Job
+
+
+class Relimit(Effect, frozen=True):
+    """A loan moved a fixed job's limit to its reservation, or the limit is lifted for the job's leftovers."""
+
+    job: Job
+
+
+class Learned(Effect, frozen=True):
+    """Store a history of runs; without one, forget the key."""
 
     key: int
-    peaks: tuple[int, ...]
+    history: History | None
 
 
-class ScopeChanged(Struct):
+class ScopeChanged(Effect, frozen=True):
     """Store the scope and journal the detail; without a detail the scope is forgotten."""
 
     scope: Scope
     detail: str | None
 
 
-class Probe(Struct):
+class Probe(Effect, frozen=True):
     scope: Scope
-
-
-Effect = Recorded | Changed | Stop | Pause | Resume | Relimit | Learned | ScopeChanged | Probe

@@ -15,6 +15,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     lapse: float = 60  # an unbound reservation's life
     passing: float = 30  # how long the first in line may be passed freely
     idle_wait: float = 60  # how long a fixed foreground job waits for memory that no job of ours holds
+    pause: float = 60  # the least time for which a pause may last, and for which a job may be idle or late
     cooldown: float = 120
     probes: frozenset[str] = frozenset()
     disk_floor: int | None = None
@@ -33,13 +34,22 @@ class Policy(Struct, frozen=True, kw_only=True):
         return min(self.headroom // 2, 256 * MIB)
 
     @property
+    def short_lane(self) -> int:
+        """The room, out of the headroom, for short commands that would otherwise wait."""
+        return max(min(self.headroom // 2, self.pool // 16), 64 * MIB)
+
+    @property
     def backstop_margin(self) -> int:
         """Keeps the kernel's limit on elastic jobs beyond the guard's line, so that the guard acts first."""
-        return self.tolerance + max(self.floor, 64 * MIB)
+        return self.tolerance + max(self.floor, self.short_lane)
 
 
 def default_headroom(total: int) -> int:
     return min(4 * GIB, total // 8)
+
+
+def default_slots(cores: int) -> int:
+    return 64 * cores
 
 
 def default_guess(pool: int) -> int:

@@ -73,6 +73,12 @@ def parse_time(text: str) -> float:
     return total
 
 
+def size_class(size: int) -> int:
+    """Rounded down, so that sizes within an eighth of each other are equal."""
+    dropped = max(size.bit_length() - 4, 0)
+    return size >> dropped << dropped
+
+
 def format_size(size: float) -> str:
     """Three or four digits and a unit, in a form that `parse_size` reads."""
     power = min(max(int(abs(size)).bit_length() - 1, 0) // 10, 5)

@@ -9,10 +9,11 @@ import msgspec
 import tomli
 from msgspec import Meta, Struct, field
 
+from admitd.core.breaker.scopes import HOST, INSTALLATION, INVOCATION
 from admitd.core.errors import AdmitError
+from admitd.core.job.request import USES_KINDS
 from admitd.core.quantities import GIB, KIB, MIB, format_size, parse_percent, parse_size, parse_time
-from admitd.core.request import USES_KINDS
-from admitd.core.scopes import HOST, INSTALLATION, INVOCATION
+from admitd.protocol.invalid import explain
 
 MAX_FILE = MIB
 DAY = 86400
@@ -54,6 +55,7 @@ class Memory(Section, frozen=True):
     headroom: Amount | None = None
     pool: Amount | None = None
     default: Amount | None = None
+    pause: Seconds = Seconds(60)
 
 
 class Pressure(Section, frozen=True):
@@ -161,11 +163,13 @@ def load(path: str) -> Config:
         about_value = "=" in line and not error.msg.startswith("Cannot")
         hint = _VALUE_HINT if about_value else "Give each [section] once, and under it each key once, as key = value"
         raise ConfigError(f"{path}, line {error.lineno}: {error.msg}, in {line!r}. {hint}") from None
+    except msgspec.ValidationError as error:
+        invalid = explain(error)
+        section, _, key = invalid.path.partition(".")
+        quotes = ", without quotes" if invalid.got == "str" else ""
+        raise ConfigError(f"{path}: [{section}] {key}: {invalid.problem}{quotes}") from None
     except (ValueError, RecursionError) as error:
-        problem = re.sub(r"(.*) - at `\$\.(\w+)\.?(.*)`", r"[\2] \3: \1", str(error))
-        problem = re.sub(r"Expected `(int|float)[^`]*`, got `str`", "write a number, without quotes", problem)
-        problem = re.sub(r"Expected `bool[^`]*`, got `\w+`", "write true or false, without quotes", problem)
-        raise ConfigError(f"{path}: {problem}") from None
+        raise ConfigError(f"{path}: {error}") from None
     return config
 
 

@@ -1,26 +1,31 @@
-"""The loop between the core and everything else: after each change, admit what fits and carry out the effects."""
+"""The loop between the core and everything else: it sends events in, admits what fits, and carries out the effects.
+
+An effect is stored at once. Other parts of the daemon hear of it when the code that sent the event has returned to the
+event loop, so they never run in the middle of that code.
+"""
 
 import asyncio
 import os
-from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from collections import Counter, deque
+from collections.abc import Callable, Coroutine, Iterable
 from random import Random
 from typing import Any, TypeVar
 
+from admitd.core.door import Core
 from admitd.core.effects import Changed, Effect, Learned, Recorded, ScopeChanged
-from admitd.core.guard import BURST
-from admitd.core.lifecycle import FINAL
-from admitd.core.model import Job, Verdict
-from admitd.core.scheduler import Scheduler
-from admitd.daemon import journal
-from admitd.daemon.clock import Clock
+from admitd.core.events import Event
+from admitd.core.events.host import Configured, HostRead, Sampled
+from admitd.core.events.jobs import StopAsked
+from admitd.core.job.lifecycle import FINAL
+from admitd.core.job.model import Job, Verdict
 from admitd.daemon.config import Config
-from admitd.daemon.connection import Call
-from admitd.daemon.journal import Entry, log
-from admitd.daemon.publisher import Publisher
-from admitd.daemon.records import Records
+from admitd.daemon.rpc.connection import Call
 from admitd.daemon.settings import policy_for
+from admitd.daemon.storage import journal
+from admitd.daemon.storage.clock import Clock
+from admitd.daemon.storage.journal import Entry, log
+from admitd.daemon.storage.publisher import Publisher
+from admitd.daemon.storage.records import Records
 from admitd.host.memory import HostMemory
 from admitd.launch.backend import Backend
 from admitd.ledger.store import Ledger
@@ -39,77 +44,73 @@ class Engine:
         self.uid = os.geteuid()
         self.now = Clock(ledger)
         self.host = HostMemory(backend.jobs_cgroup)
-        self.scheduler = Scheduler(policy_for(config, self.host.total), Random())
-        self.books = self.scheduler.books
-        self.records = Records(ledger, self.books.jobs)
-        self.synced = ledger.writer.synced
+        self.core = Core(policy_for(config, self.host.total), Random())
+        self.records = Records(ledger, self.core.jobs)
         self.happenings: Counter[str] = Counter()
         self.outcomes: Counter[str] = Counter()
         self.tidying: set[int] = set()  # ended executions whose workspaces are being looked at
         self.has_lost_workspace: Callable[[Job], bool] = lambda job: False
         self.before_admitting: list[Callable[[], None]] = []
-        self.after_settling: list[Callable[[], None]] = []
+        self.after_changes: list[Callable[[], None]] = []
         self.publisher = Publisher(ledger.writer, write_entries)
         self._handlers: dict[type, list[Callable[[Any], None]]] = {}
         self._watchers: dict[int, set[Call]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._settling = self._unsettled = False
-        ledger.writer.may_block = self._can_spare_the_loop
-        self.on(Recorded, self._record)
-        self.on(Changed, lambda effect: self.records.save(effect.job, lazy=True))
-        self.on(Learned, lambda effect: ledger.save_size(effect.key, effect.peaks, self.now()))
-        self.on(ScopeChanged, self._record_scope)
+        self._effects: deque[Effect] = deque()  # stored, and still to be carried out
+        self._scheduled = self._flushing = self._halted = self._may_admit = False
 
     def on(self, kind: type[E], handler: Callable[[E], None]) -> None:
         self._handlers.setdefault(kind, []).append(handler)
 
     def reconfigure(self, config: Config) -> None:
         host = HostMemory(self.backend.jobs_cgroup)
-        self.scheduler.configure(policy_for(config, host.total), self.now())
+        self.send(Configured(policy_for(config, host.total)))
         self.config, self.host = config, host
-        self.settle()
 
-    def settle(self) -> None:
-        """Call after every change to the core. A handler may change the core and call it again."""
-        self._unsettled = True
-        if self._settling:
+    def send(self, event: Event) -> None:
+        effects = self.core.handle(event, self.now())
+        self._may_admit = not isinstance(event, HostRead | Sampled)
+        if not (self._scheduled or self._flushing):
+            self._scheduled = True
+            self.loop.call_soon(self.flush)  # ahead of the commit, which then covers the grants that follow
+        for effect in () if self._halted else effects:
+            self._store(effect)
+            self._effects.append(effect)
+
+    def flush(self) -> None:
+        """Admit what fits and carry out the effects now, instead of at the loop's next turn."""
+        if not self._scheduled or self._flushing or self._halted:
             return
-        self._settling = True
+        self._scheduled, self._flushing = False, True
         try:
-            while self._unsettled:
-                self._unsettled = False
-                if self.books.queue:
+            while self._may_admit or self._effects:
+                if self._may_admit and self.core.has_candidates:
                     for hook in self.before_admitting:
                         hook()
-                    self.scheduler.schedule(self.host.read().available, self.now())
-                for effect in self.scheduler.take_effects():
-                    for handler in self._handlers.get(type(effect), ()):
-                        try:
-                            handler(effect)
-                        except Exception:
-                            log.exception("could not carry out %s", type(effect).__name__)
+                    self.read_host()
+                self._may_admit = False
+                for _ in range(len(self._effects)):
+                    self._carry_out(self._effects.popleft())
         finally:
-            self._settling = False
-        for hook in self.after_settling:
+            self._flushing = False
+        for hook in self.after_changes:
             hook()
 
-    @contextmanager
-    def one_change(self) -> Iterator[None]:
-        """Nothing is admitted or carried out until the block ends."""
-        self._settling = True
-        try:
-            yield
-        finally:
-            self._settling = False
-            self.settle()
+    def read_host(self) -> None:
+        self.send(HostRead(self.host.read().available))
+
+    async def synced(self) -> None:
+        """Return when all that has happened is on disk."""
+        self.flush()
+        await self.ledger.writer.synced()
 
     def halt(self) -> None:
         """From here on nothing is admitted, carried out or stored. The next daemon starts from the ledger."""
-        self._settling = True
+        self.flush()
+        self._halted = True
 
     def stop(self, job: Job, verdict: Verdict, *, at_once: bool = False) -> None:
-        self.scheduler.stop(job, verdict, self.now(), at_once=at_once)
-        self.settle()
+        self.send(StopAsked(job, verdict, at_once))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self.loop.create_task(work)
@@ -127,6 +128,7 @@ class Engine:
         self, call: Call, done: Callable[[], object], ids: Iterable[int], timeout: float | None = None
     ) -> bool:
         """Wait until `done()`, asking again at each event of these executions. False if the time ran out."""
+        self.flush()
         if done():
             return True
         ids, end = list(ids), None if timeout is None else self.loop.time() + timeout
@@ -137,6 +139,7 @@ class Engine:
                 if end is not None and self.loop.time() >= end:
                     return False
                 await call.sleep(None if end is None else end - self.loop.time())
+                self.flush()
         finally:
             for id in ids:
                 self._watchers[id].discard(call)
@@ -148,9 +151,23 @@ class Engine:
         for call in (*self._watchers.get(id, ()), *self._watchers.get(ANY, ())):
             call.nudge()
 
-    def _can_spare_the_loop(self) -> bool:
-        """Were the disk to stall all the same, no job could cross a line for a second."""
-        return self.books.memory.room > BURST * self.books.policy.cores and not self.scheduler.disks.holders
+    def _store(self, effect: Effect) -> None:
+        match effect:
+            case Recorded():
+                self._record(effect)
+            case Changed():
+                self.records.save(effect.job, lazy=not effect.urgent)
+            case Learned():
+                self.ledger.save_history(effect.key, effect.history, self.now())
+            case ScopeChanged():
+                self._record_scope(effect)
+
+    def _carry_out(self, effect: Effect) -> None:
+        for handler in self._handlers.get(type(effect), ()):
+            try:
+                handler(effect)
+            except Exception:
+                log.exception("could not carry out %s", type(effect).__name__)
 
     def _record(self, effect: Recorded) -> None:
         job, event = effect.job, effect.event
@@ -158,7 +175,7 @@ class Engine:
         self.happenings[event.what] += 1
         if event.state in FINAL and effect.outcome and event.what.name == event.state.name:
             self.outcomes[effect.outcome] += 1
-        self.publisher.publish(journal.of_event(effect, self.books.memory))
+        self.publisher.publish(journal.of_event(effect, self.core))
         self.publisher.announce(effect)
         self.wake(job.id)
 

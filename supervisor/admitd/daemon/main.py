@@ -12,9 +12,9 @@ from admitd import __version__
 from admitd.core.errors import AdmitError
 from admitd.core.text import printable
 from admitd.daemon import config as configuration
-from admitd.daemon import premises
-from admitd.daemon.life import serve
-from admitd.daemon.parts import Site
+from admitd.daemon import startup
+from admitd.daemon.app import serve
+from admitd.daemon.services import Site
 from admitd.daemon.settings import policy_for
 from admitd.host.memory import HostMemory
 from admitd.protocol import addresses, statefolder
@@ -66,16 +66,16 @@ def _run(site: Site, options: argparse.Namespace) -> None:
     os.chdir("/")
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    if activated := premises.activated():
+    if activated := startup.activated():
         site = site._replace(sockets=[activated[0].getsockname()])
     idle = options.exit_when_idle or bool(activated)
     try:
-        premises.lock(site.state, site.sockets[0], system=site.system)
+        startup.lock(site.state, site.sockets[0], system=site.system)
         asyncio.run(serve(site, configuration.load(site.config), activated, exit_when_idle=idle))
     except (AdmitError, OSError) as error:
-        is_private = isinstance(error, premises.AlreadyRunning) and not site.system
+        is_private = isinstance(error, startup.AlreadyRunning) and not site.system
         rival = "another one serves you outside its unit; `admit setup` has the unit take over"
-        premises.turn_away(activated, rival if is_private else str(error))
+        startup.turn_away(activated, rival if is_private else str(error))
         raise
 
 
@@ -88,7 +88,7 @@ def main() -> int:
         (_check if options.check_config else _run)(site, options)
     except (AdmitError, OSError) as error:
         print(f"admitd: {printable(str(error))}", file=sys.stderr)
-        if options.exit_when_idle and not isinstance(error, premises.AlreadyRunning):
+        if options.exit_when_idle and not isinstance(error, startup.AlreadyRunning):
             with suppress(OSError):  # for the client that started it; a link appears whole or not at all
                 os.symlink(str(error)[:4000], f"{site.state}/{addresses.STARTUP_ERROR}")
         return 1

@@ -17,7 +17,7 @@ class Notifier:
         self._line = ""
         self._due = False
         if os.environ.pop("NOTIFY_SOCKET", None):
-            engine.after_settling.append(self._changed)
+            engine.after_changes.append(self._changed)
         if os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid()) and "WATCHDOG_USEC" in os.environ:
             self._ping(int(os.environ["WATCHDOG_USEC"]) / 3e6)
 
@@ -39,10 +39,10 @@ class Notifier:
 
     def _update(self) -> None:
         """The line holds nothing that a caller wrote: sdnotify drops a message with a character outside Latin-1."""
-        books, self._due = self._engine.books, False
+        core, self._due = self._engine.core, False
         line = (
-            f"{len(books.running)} running, {books.waiting} waiting; {format_size(books.memory.claimed)} of the "
-            f"{format_size(books.policy.pool)} pool claimed{'; draining' if books.draining else ''}"
+            f"{len(core.running)} running, {core.waiting} waiting; {format_size(core.budget.claimed)} of the "
+            f"{format_size(core.policy.pool)} pool claimed{'; draining' if core.draining else ''}"
         )
         if line != self._line:
             self._line = line

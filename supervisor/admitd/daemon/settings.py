@@ -5,8 +5,8 @@ import os
 import pwd
 from collections.abc import Callable, Collection
 
-from admitd.core.model import Owner
-from admitd.core.policy import Policy, default_guess, default_headroom
+from admitd.core.job.model import Owner
+from admitd.core.policy import Policy, default_guess, default_headroom, default_slots
 from admitd.core.quantities import MIB, format_size
 from admitd.daemon.config import Config, ConfigError
 
@@ -23,12 +23,13 @@ def policy_for(config: Config, total: int) -> Policy:
         pool=pool,
         headroom=headroom,
         default=max(min(memory.default.of(pool), pool) if memory.default else default_guess(pool), MIB),
-        max_running=queue.max_running or 64 * cores,
+        max_running=queue.max_running or default_slots(cores),
         cores=cores,
         pressure=config.pressure.enabled,
         lapse=float(queue.lapse),
         passing=float(queue.passing),
         idle_wait=float(queue.idle_wait),
+        pause=float(memory.pause),
         cooldown=float(config.breaker.cooldown),
         probes=frozenset(config.breaker.probes),
         disk_floor=None if config.disk.floor is None else int(config.disk.floor),

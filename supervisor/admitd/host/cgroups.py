@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from admitd.core.causes import OomCounts
+from admitd.core.job.causes import OomCounts
 from admitd.host.files import field, read, try_read, write
 
 

@@ -6,7 +6,9 @@ available. A cgroup gives the whole figure, and /proc gives most of it.
 """
 
 import os
+import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from admitd.host import cgroups, processes
@@ -40,6 +42,22 @@ def of_cgroup(path: str) -> int | None:
     pages = max(total(b"anon ", b"shmem "), total(b"active_anon ", b"inactive_anon ", b"unevictable "))
     kernel = (total(b"kernel ") or total(*_KERNEL_PARTS)) - total(b"slab_reclaimable ", b"zswap ")
     return pages + max(kernel, 0) + total(b"sock ") + _swapped(folder, text)
+
+
+def paging(path: str, size: int) -> tuple[int, bool]:
+    """How much of a cgroup's `size` is in swap, and whether the rest could be moved there. That needs Linux 5.19."""
+    meminfo, folder = _meminfo(int(time.monotonic())), cgroups.directory(path)
+    if not field(meminfo, b"SwapTotal:"):
+        return 0, False
+    swapped = _swapped(folder, try_read(f"{folder}/memory.stat"))
+    has_room = (field(meminfo, b"SwapFree:") or 0) * 1024 > size - swapped
+    return swapped, has_room and os.access(f"{folder}/memory.reclaim", os.W_OK)
+
+
+@lru_cache(maxsize=1)
+def _meminfo(second: int) -> bytes | None:
+    """Read once in each second, for all jobs."""
+    return try_read("/proc/meminfo")
 
 
 def left_in(path: str, least: int) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from admitd import syscalls
-from admitd.core.model import Holder
+from admitd.core.job.model import Holder
 from admitd.host.files import GONE, field, read, try_read
 
 _PF_EXITING, _PF_FORKNOEXEC = 0x4, 0x40

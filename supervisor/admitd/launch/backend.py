@@ -4,20 +4,13 @@ import asyncio
 import os
 from typing import NamedTuple
 
-from admitd.core.causes import OomCounts
 from admitd.core.errors import CannotEnforce, LaunchFailed
-from admitd.core.model import Job
-from admitd.core.request import Request
+from admitd.core.job.causes import OomCounts
+from admitd.core.job.model import Job, Placement
+from admitd.core.job.request import Request
 from admitd.launch.forkers import Forkers
 
 _CONTROLLERS = {"cpus": "cpu", "tasks": "pids", "io_read": "io", "io_write": "io", "io_weight": "io"}
-
-
-class Placement(NamedTuple):
-    unit: str | None = None
-    cgroup: str | None = None
-    enforcement: str = "sampled"
-    notes: tuple[str, ...] = ()
 
 
 class KeeperFiles(NamedTuple):
@@ -83,7 +76,7 @@ class Backend:
         return Placement()
 
     async def relimit(self, job: Job) -> bool:
-        """Move the kernel's limit to `job.reserved`. False if that is not in force."""
+        """Move the kernel's limit to `job.grant.reserved`. False if that is not in force."""
         return False
 
     async def set_backstop(self, size: int) -> None:

@@ -7,8 +7,8 @@ import subprocess
 from contextlib import suppress
 
 from admitd import keeper
-from admitd.core.lifecycle import FINAL
-from admitd.core.model import Job, Owner
+from admitd.core.job.lifecycle import FINAL
+from admitd.core.job.model import Job, Owner
 from admitd.host.children import as_user, reap
 from admitd.launch.unconfined import OwnManager
 
@@ -65,7 +65,7 @@ class Forkers:
 
     def track(self, job: Job) -> None:
         """One is started while the job still waits."""
-        if job.state not in FINAL and job.started is None:
+        if job.state not in FINAL and job.attempt.started is None:
             with suppress(OSError):  # `fork` tries again, and reports it
                 self._serving(job).open()
         elif job.state in FINAL and (forker := self._forkers.get(job.owner)) and job.id in forker.jobs:

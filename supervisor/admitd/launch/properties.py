@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from typing import Any
 
-from admitd.core.model import Job, Owner
+from admitd.core.job.model import Job, Owner
 from admitd.host import cgroups, disks
 from admitd.host.files import number, try_read
 
@@ -81,7 +81,7 @@ def limits(job: Job) -> Properties:
     if request.tasks:  # otherwise the manager's DefaultTasksMax applies
         found.append(("TasksMax", _tasks(job)))
     if not job.elastic:
-        found += [("MemoryMax", job.reserved), ("MemorySwapMax", 0)]
+        found += [("MemoryMax", job.grant.reserved), ("MemorySwapMax", 0)]
     if request.cpus:
         found.append(("CPUQuotaPerSecUSec", _quota(job)))
     if request.io_weight:

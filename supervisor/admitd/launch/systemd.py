@@ -8,15 +8,15 @@ from contextlib import suppress
 from typing import Self
 
 from admitd import keeper
-from admitd.core.causes import OomCounts
 from admitd.core.errors import BadHolder, CannotEnforce, InvalidRequest, LaunchFailed
-from admitd.core.model import Job, State
+from admitd.core.job.causes import OomCounts
+from admitd.core.job.model import Job, Placement, State
+from admitd.core.job.request import Request
 from admitd.core.quantities import MIB
-from admitd.core.request import Request
 from admitd.host import cgroups, disks, processes
 from admitd.host.files import try_read
 from admitd.launch import detect, properties
-from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy, Placement
+from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy
 from admitd.launch.manager import Manager, ManagerError
 from admitd.launch.properties import Properties
 
@@ -80,11 +80,11 @@ class SystemdBackend(Backend):
         return ["this job outlives a logout only where nohup would; `loginctl enable-linger` makes sure of it"]
 
     def unit_name(self, job: Job) -> str:
-        attempt = f".{job.attempt}" if job.attempt > 1 else ""
+        attempt = f".{job.attempt.number}" if job.attempt.number > 1 else ""
         return f"admit-{job.id}{attempt}-{self._tag}.{'service' if job.detached else 'scope'}"
 
     def track(self, job: Job) -> None:
-        is_in_scope = job.state is State.ALLOCATED and not (job.detached or job.leftover)
+        is_in_scope = job.state is State.ALLOCATED and not (job.detached or job.attempt.leftover)
         (self._manager.watched.add if is_in_scope else self._manager.watched.discard)(job.id)
         if job.state is State.RESERVED and job.request.command and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
             self._moved = time.monotonic()
@@ -137,16 +137,16 @@ class SystemdBackend(Backend):
         raise BadHolder(f"pid {pid} is not in {self.unit_name(job)}", job.id)
 
     async def relimit(self, job: Job) -> bool:
-        size, cgroup = job.reserved, job.cgroup
+        size, cgroup = job.grant.reserved, job.attempt.cgroup
         with suppress(ManagerError):
-            if job.leftover:
+            if job.attempt.leftover:
                 lifted = [(name, properties.INFINITY) for name in ("MemoryMax", "MemorySwapMax")]
-                await self._manager.call("set_properties", job.unit, lifted)
+                await self._manager.call("set_properties", job.attempt.unit, lifted)
                 return True
-            await self._manager.call("set_properties", job.unit, [("MemoryMax", size)])
+            await self._manager.call("set_properties", job.attempt.unit, [("MemoryMax", size)])
             # The manager writes the file just after it has answered.
             for _ in range(50):
-                if size != job.reserved or not cgroup or properties.memory_is_limited(cgroup, size):
+                if size != job.grant.reserved or not cgroup or properties.memory_is_limited(cgroup, size):
                     return True
                 await asyncio.sleep(0.01)
         return False
@@ -173,21 +173,21 @@ class SystemdBackend(Backend):
 
     async def was_oom_killed(self, job: Job) -> bool | None:
         """The cgroup vanishes with the unit, but a unit that failed keeps its Result until it is reset."""
-        if not job.unit:
+        if not job.attempt.unit:
             return False
         result = ""
         with suppress(ManagerError):
             for _ in range(500):
-                state, result = await self._manager.call("unit_result", job.unit)
+                state, result = await self._manager.call("unit_result", job.attempt.unit)
                 if state in ("inactive", "failed"):
                     break
                 await asyncio.sleep(0.01)
-            await self.forget_unit(job.unit)
+            await self.forget_unit(job.attempt.unit)
         return result == "oom-kill" if job.detached or self._scopes_take_oom_policy else None
 
     async def was_stopped(self, job: Job) -> bool:
         with suppress(ManagerError):
-            return bool(await self._manager.call("was_stopped", job.unit))
+            return bool(await self._manager.call("was_stopped", job.attempt.unit))
         return False
 
     async def units(self) -> list[tuple[str, str]]:
@@ -257,7 +257,7 @@ class SystemdBackend(Backend):
             if processes.is_ending(pid):  # and its cgroup with it
                 return None
             raise CannotEnforce(f"the kernel did not take {', '.join(missing)}; see `journalctl -u {unit}`", job.id)
-        limited, size = (os.path.dirname(cgroup), self._backstop) if job.elastic else (cgroup, job.reserved)
+        limited, size = (os.path.dirname(cgroup), self._backstop) if job.elastic else (cgroup, job.grant.reserved)
         in_kernel = "memory" in self.controllers and properties.memory_is_limited(limited, size)
         notes = []
         if job.request.io_weight and not disks.honours_weights():

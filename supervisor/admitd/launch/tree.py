@@ -7,13 +7,15 @@ A process leaves the cgroup when, for example, `su` has logind move it into a se
 import os
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from admitd import syscalls
-from admitd.core.guard import Usage
-from admitd.core.model import Holder, Job
+from admitd.core.events import Event
+from admitd.core.events.jobs import LimitEscaped, MembersSeen
+from admitd.core.job.model import Holder, Job
 from admitd.core.quantities import MIB
+from admitd.core.readings import Usage
 from admitd.host import cgroups, footprint, processes
 from admitd.host.files import try_read, write
 from admitd.host.processes import Stat
@@ -43,13 +45,13 @@ def _oom_score(pid: int) -> int | None:
 
 
 class Tree:
-    def __init__(self, job: Job, holders: Mapping[int, int]) -> None:
-        """`holders` gives the execution of every holder's pid."""
-        self.job = job
+    def __init__(self, job: Job, holders: Mapping[int, int], tell: Callable[[Event], None]) -> None:
+        """`holders` gives the execution of every holder's pid, and `tell` takes news for the core."""
+        self.job, self._tell = job, tell
         self._holders = holders
         self._meter = Meter()
-        self._cgroup = job.cgroup if job.boot_id == processes.boot_id() else None
-        self._keeper = job.holders[0] if job.kept else None
+        self._cgroup = job.attempt.cgroup if job.boot_id == processes.boot_id() else None
+        self._keeper = job.attempt.holders[0] if job.attempt.kept else None
         self._unbiased: int | None = None  # while it is biased: the lowest oom_score_adj that it had before
         self._searched: tuple[float, bytes | None] = -1, None  # the cgroup's CPU time and pids at the last search
         self._next_search = 0.0
@@ -65,15 +67,19 @@ class Tree:
         inside = cgroups.pids(self._cgroup) if self._cgroup else []
         found = {stat.pid: stat for stat in map(processes.stat, inside) if stat}
         keeper = None if self._cgroup else self.keeper()
-        known = [] if keeper else [each for each in (*job.holders, *job.members) if each.pid not in found]
+        known = (
+            [] if keeper else [each for each in (*job.attempt.holders, *job.attempt.members) if each.pid not in found]
+        )
         roots = [keeper] if keeper else [stat for stat in map(processes.living, known) if stat]
         if thorough and not self._cgroup and not keeper:
-            roots += (member for holder in job.holders for member in processes.group_members(holder))
+            roots += (member for holder in job.attempt.holders for member in processes.group_members(holder))
         outside = descend(roots + self._strays(found), self._holders, job.id)
         if self._keeper:
             found.pop(self._keeper.pid, None)
             outside.pop(self._keeper.pid, None)
-        job.members = [stat.holder for pid, stat in outside.items() if pid not in self._holders]
+        members = [stat.holder for pid, stat in outside.items() if pid not in self._holders]
+        if members != job.attempt.members:
+            self._tell(MembersSeen(job, members))
         self._has_strays = bool(outside)
         found.pop(os.getpid(), None)
         return found | outside
@@ -84,18 +90,18 @@ class Tree:
         Raises OSError on doubt.
         """
         if keeper := self.keeper():
-            if not self.job.reported:
+            if not self.job.attempt.reported:
                 return keeper.holder
             # A subreaper ends with its last child. It is held up only by a daemon or a nested job that it adopted.
             children = processes.children(keeper)
             if not children or any(map(self._is_ours, children)):
                 return keeper.holder
         else:
-            for holder in self.job.holders:
+            for holder in self.job.attempt.holders:
                 if processes.living(holder):
                     return holder
         occupied = self._cgroup is not None and not keeper and cgroups.populated(self._cgroup)
-        if occupied or self.job.members or not self._cgroup or keeper:
+        if occupied or self.job.attempt.members or not self._cgroup or keeper:
             for stat in self.processes().values():
                 return stat.holder
         return occupied and (self._cgroup is None or cgroups.pids(self._cgroup) != [os.getpid()])
@@ -104,20 +110,19 @@ class Tree:
         """The cgroup's figure if there is one, with sampling for whatever the cgroup is not charged for."""
         job = self.job
         charged = footprint.of_cgroup(self._cgroup) if self._cgroup else None
-        if charged is not None and job.supervised and not (job.members or self._has_strays):
-            before, self._cpu = self._cpu, self._cgroup_cpu()
+        if charged is not None and job.attempt.supervised and not (job.attempt.members or self._has_strays):
+            self._cpu = self._cgroup_cpu()
             if not self._finds_strays():
-                return Usage(charged, self._cpu, asleep=self._cpu == before)
+                return Usage(charged, self._cpu, *footprint.paging(self._cgroup or "", charged))
         try:
             tree = self.processes(thorough=False)
             memory = self._measure(tree, charged)
-            if len(tree) > 1 and not job.elastic and (memory or 0) > job.reserved:
+            if len(tree) > 1 and not job.elastic and (memory or 0) > job.grant.reserved:
                 self._meter.forget()  # a fork between two reads counts pages twice, and this figure would kill
                 memory = min(memory or 0, self._measure(self.processes(thorough=False), charged) or 0)
         except OSError:
             return Usage(charged)
-        stats = tree.values()
-        return Usage(memory, sum(stat.cpu for stat in stats), asleep=all(stat.state == "S" for stat in stats))
+        return Usage(memory, sum(stat.cpu for stat in tree.values()))
 
     def tmpfs_files(self) -> list[TmpfsFile]:
         """Those that sampling has seen the job write."""
@@ -143,12 +148,17 @@ class Tree:
                         os.close(pidfd)
 
     def pause(self) -> None:
-        if self.job.members or self._holds_daemon() or not self._freeze("1"):
+        if self.job.attempt.members or self._holds_daemon() or not self._freeze("1"):
             self.send(signal.SIGSTOP)
 
     def resume(self) -> None:
-        if not self._freeze("0") or self.job.members or self._holds_daemon():
+        if not self._freeze("0") or self.job.attempt.members or self._holds_daemon():
             self.send(signal.SIGCONT)
+
+    def page_out(self) -> None:
+        """Blocks until the kernel has moved all that it can to swap."""
+        if self._cgroup:
+            write(f"{cgroups.directory(self._cgroup)}/memory.reclaim", str(2 * self.job.attempt.use))
 
     def thaw(self) -> None:
         """Somebody else may have frozen its unit."""
@@ -166,9 +176,9 @@ class Tree:
 
     def recognise_bias(self) -> None:
         """An earlier daemon may have left the bias on. The command then scores that much above its parent."""
-        if command := processes.try_stat(self.job.holders[-1].pid):
+        if command := processes.try_stat(self.job.attempt.holders[-1].pid):
             own, parents = _oom_score(command.pid), _oom_score(command.ppid)
-            if command.holder == self.job.holders[-1] and parents is not None and own == parents + _OOM_BIAS:
+            if command.holder == self.job.attempt.holders[-1] and parents is not None and own == parents + _OOM_BIAS:
                 self._unbiased = parents
 
     def _measure(self, tree: dict[int, Stat], charged: int | None) -> int | None:
@@ -176,12 +186,12 @@ class Tree:
         job = self.job
         outside = {pid: stat for pid, stat in tree.items() if charged is None or self._has_left(pid)}
         # A bound process keeps the pages that it had before, and those stay charged to the cgroup that it came from.
-        sampled = self._meter.read(outside if job.supervised else tree)
-        if job.enforcement == "kernel" and outside and (sampled or 0) > _STRAYS_MATTER_FROM:
-            job.enforcement = "sampled"
+        sampled = self._meter.read(outside if job.attempt.supervised else tree)
+        if job.attempt.enforcement == "kernel" and outside and (sampled or 0) > _STRAYS_MATTER_FROM:
+            self._tell(LimitEscaped(job))
         if charged is None:
             return sampled
-        return charged + (sampled or 0) if job.supervised else max(charged, sampled or 0)
+        return charged + (sampled or 0) if job.attempt.supervised else max(charged, sampled or 0)
 
     def _finds_strays(self) -> bool:
         """Search for processes that have left the cgroup, if the job has stirred and the search can be afforded."""
@@ -224,5 +234,5 @@ class Tree:
         try:
             return self.processes()
         except OSError:
-            known = (each for each in (*self.job.holders, *self.job.members) if each != self._keeper)
+            known = (each for each in (*self.job.attempt.holders, *self.job.attempt.members) if each != self._keeper)
             return {each.pid: stat for each in known if (stat := processes.try_stat(each.pid)) and stat.holder == each}

@@ -8,7 +8,7 @@ import os
 import shutil
 from typing import NamedTuple, Self
 
-from admitd.core.model import Owner
+from admitd.core.job.model import Owner
 from admitd.host import sandbox
 from admitd.host.files import try_read
 from admitd.launch import detect, properties

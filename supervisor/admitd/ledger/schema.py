@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from admitd.core.errors import LedgerFailed
-from admitd.ledger import wal
+from admitd.ledger import format2, wal
 
 APPLICATION_ID = 0x61646D64  # "admd"
 
@@ -30,6 +30,12 @@ MIGRATIONS = [
     CREATE TABLE sizes (key INTEGER PRIMARY KEY, learned REAL NOT NULL, peaks BLOB NOT NULL);
     CREATE TABLE scopes (key TEXT PRIMARY KEY, body BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE workspaces (id INTEGER PRIMARY KEY, body BLOB NOT NULL);
+    """,
+    """
+    UPDATE executions SET body = job_of_format_2(body);
+    CREATE TABLE histories (key INTEGER PRIMARY KEY, learned REAL NOT NULL, body BLOB NOT NULL);
+    INSERT INTO histories SELECT key, learned, history_of_format_2(peaks) FROM sizes;
+    DROP TABLE sizes;
     """,
 ]
 VERSION = len(MIGRATIONS)
@@ -114,5 +120,7 @@ def _check_content(connection: sqlite3.Connection, path: str) -> None:
 
 
 def _migrate(connection: sqlite3.Connection) -> None:
+    connection.create_function("job_of_format_2", 1, format2.job)
+    connection.create_function("history_of_format_2", 1, format2.history)
     for version in range(_version(connection), VERSION):
         connection.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}; COMMIT")

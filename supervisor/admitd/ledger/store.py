@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from admitd.core.lifecycle import FINAL
-from admitd.core.model import Job, Outcome
-from admitd.core.scopes import Scope
+from admitd.core.breaker.scopes import Scope
+from admitd.core.history import History
+from admitd.core.job.lifecycle import FINAL
+from admitd.core.job.model import Job, Outcome
 from admitd.ledger import schema
 from admitd.ledger.reserve import Reserve
 from admitd.ledger.writer import Writer
@@ -62,11 +63,13 @@ class Ledger:
 
     def save(self, job: Job, *, lazy: bool = False) -> None:
         def write(connection: sqlite3.Connection) -> None:
-            row = job.id, job.ended if job.state in FINAL else None, handle_of(job), encode(job)
+            row = job.id, job.attempt.ended if job.state in FINAL else None, handle_of(job), encode(job)
             connection.execute("REPLACE INTO executions VALUES (?, ?, ?, ?)", row)
 
         # An end that was lost in a restart would be worked out anew, without its cause.
-        self.writer.put(job.id, write, lazy=lazy, vital=job.state in FINAL and job.outcome is not Outcome.REFUSED)
+        self.writer.put(
+            job.id, write, lazy=lazy, vital=job.state in FINAL and job.attempt.outcome is not Outcome.REFUSED
+        )
 
     def last_id(self) -> int:
         """Retention never removes the newest execution, so no id is given twice."""
@@ -116,20 +119,20 @@ class Ledger:
     def save_step(self, id: int, name: str, step: SavedStep) -> None:
         self._put(("step", id, name), "REPLACE INTO steps VALUES (?, ?, ?, ?)", id, name, *step)
 
-    # Learned sizes
+    # What was learned from earlier runs
 
-    def sizes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        for key, peaks in self._rows("SELECT key, peaks FROM sizes ORDER BY learned"):
-            yield key, self._decode(tuple[int, ...], peaks)
+    def histories(self) -> Iterator[tuple[int, History]]:
+        for key, body in self._rows("SELECT key, body FROM histories ORDER BY learned"):
+            yield key, self._decode(History, body)
 
-    def sizes_before(self, moment: float, count: int) -> list[int]:
-        return [row[0] for row in self._rows("SELECT key FROM sizes WHERE learned < ? LIMIT ?", moment, count)]
+    def histories_before(self, moment: float, count: int) -> list[int]:
+        return [row[0] for row in self._rows("SELECT key FROM histories WHERE learned < ? LIMIT ?", moment, count)]
 
-    def save_size(self, key: int, peaks: tuple[int, ...], now: float) -> None:
-        if peaks:
-            self._put(("size", key), "REPLACE INTO sizes VALUES (?, ?, ?)", key, now, encode(peaks), lazy=True)
+    def save_history(self, key: int, history: History | None, now: float) -> None:
+        if history:
+            self._put(("history", key), "REPLACE INTO histories VALUES (?, ?, ?)", key, now, encode(history), lazy=True)
         else:
-            self._put(("size", key), "DELETE FROM sizes WHERE key = ?", key, lazy=True)
+            self._put(("history", key), "DELETE FROM histories WHERE key = ?", key, lazy=True)
 
     # Scopes, workspaces and settings
 

@@ -1,12 +1,7 @@
-"""Grouped, synced commits.
-
-The COMMIT runs in a thread, so that a slow disk does not hold up the event loop. While the disk has just shown that it
-syncs faster than a thread takes over and hands back, it runs on the loop, if the loop has nothing urgent to watch.
-"""
+"""Grouped, synced commits. They run in a thread, so that a slow disk never holds up the event loop and its guard."""
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Callable, Hashable
 from queue import SimpleQueue
 from threading import Thread
@@ -17,9 +12,6 @@ from admitd.ledger.reserve import Reserve
 Write = Callable[[sqlite3.Connection], object]
 
 LAZY = 1.0  # how long a write that nobody waits for may be put off; also the pause after a failure
-QUICK = 0.0005
-STREAK = 4  # a disk counts as quick after so many such commits in a row,
-STREAK_LASTS = 0.1  # with no longer a gap than this
 
 
 class Writer:
@@ -39,9 +31,7 @@ class Writer:
         self._commits: SimpleQueue[bool] = SimpleQueue()
         self._thread = Thread(target=self._commit_forever, name="ledger", daemon=True)
         self._thread.start()
-        self._streak, self._streak_ends = 0, 0.0
         self.error: LedgerFailed | None = None
-        self.may_block: Callable[[], bool] = lambda: False
 
     def put(self, row: Hashable, write: Write, *, lazy: bool = False, vital: bool = False) -> None:
         """A later write to the same row replaces an earlier one. After a failure, writes are kept and tried again.
@@ -117,24 +107,17 @@ class Writer:
         except sqlite3.Error as error:
             self._end(error)
         else:
-            if self._streak >= STREAK and time.monotonic() < self._streak_ends and self.may_block():
-                self._end(self._commit())
-            else:
-                self._commits.put(True)
+            self._commits.put(True)
 
     def _commit_forever(self) -> None:
         while self._commits.get():
             self._loop.call_soon_threadsafe(self._end, self._commit())
 
     def _commit(self) -> sqlite3.Error | None:
-        began, earlier, self._streak = time.monotonic(), self._streak, 0
         try:
             self._connection.commit()
         except sqlite3.Error as error:
             return error
-        if time.monotonic() - began < QUICK:
-            self._streak = 1 + (earlier if began < self._streak_ends else 0)
-            self._streak_ends = began + STREAK_LASTS
         return None
 
     def _end(self, failure: sqlite3.Error | None) -> None:

@@ -4,9 +4,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
-from admitd.core.model import Blocker, Outcome
+from admitd.core.job.model import Blocker, Outcome
+from admitd.core.job.request import Id, Label, Labels, Path, Request, Seconds, doc
 from admitd.core.quantities import MAX_STEP_OUTPUT
-from admitd.core.request import Id, Label, Labels, Path, Request, Seconds, doc
 from admitd.protocol.types import BreakerScope, Execution, Notice, PhaseReport, Status, Workspace
 
 Pid = Annotated[int, Meta(ge=1, le=4194304)]
@@ -36,11 +36,11 @@ class Inheritance(Parameters, kw_only=True):
     rlimits: Annotated[list[Rlimit], Meta(max_length=32), doc("In the order of the kernel's RLIMIT_ numbers.")] = []
 
 
-class Admit(Request, kw_only=True):
+class Admit(Request, frozen=True, kw_only=True):
     wait: Annotated[bool, doc("With false, a request that does not fit is returned WAITING, and stays queued.")] = True
 
 
-class Submit(Request, kw_only=True):
+class Submit(Request, frozen=True, kw_only=True):
     inherit: Inheritance | None = None
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from admitd.core.model import Blocker, Event, Evidence, Happening, Outcome, State, Step, Ticket
-from admitd.core.request import doc
-from admitd.core.scopes import Phase
+from admitd.core.breaker.scopes import Phase
+from admitd.core.job.model import Blocker, Event, Evidence, Happening, Outcome, State, Step, Ticket
+from admitd.core.job.request import doc
 
 
 class Limits(Struct, omit_defaults=True):

@@ -12,7 +12,7 @@ from admitd.cli.display.words import user
 from admitd.cli.glance import glance
 from admitd.client.finder import Finder, NoDaemon
 from admitd.core.errors import AdmitError
-from admitd.daemon.premises import GROUP
+from admitd.daemon.startup import GROUP
 from admitd.protocol import addresses
 from admitd.protocol.link import Json
 from admitd.protocol.ops import drive

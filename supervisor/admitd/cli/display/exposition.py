@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from admitd.core.model import Happening, Outcome
+from admitd.core.job.model import Happening, Outcome
 from admitd.protocol.link import Json
 
 _MEMORY = {

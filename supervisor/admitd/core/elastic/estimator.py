@@ -1,0 +1,203 @@
+"""What to expect of a job, from its own earlier runs, from its relatives' runs, and from its running siblings."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from statistics import median_low
+from typing import NamedTuple
+
+from admitd.core.elastic.kinds import Kind, Lineage
+from admitd.core.elastic.tuning import TUNING
+from admitd.core.history import History, Run
+
+
+class Basis(StrEnum):
+    LEARNED = "learned"  # from runs of this very command, or of its name
+    RELATIVES = "from its relatives"
+    SIBLINGS = "from its running siblings"
+    NOTHING = "a guess"
+
+
+class Estimate(NamedTuple):
+    basis: Basis
+    peak: int  # the most that it is expected to reach; 0 if nothing tells
+    mean: int  # what it needs on average, and is admitted by
+    seconds: float | None = None  # None if nothing shows that it ends
+    longest: float = 0
+    cores: float = 0
+    short: bool = False
+    doubtful: bool = False  # a running sibling has outgrown its estimate, or more are growing than have been seen
+
+    @property
+    def reach(self) -> int:
+        """What is kept free for it. The rest of a learned size's margin is seldom used, and the tolerance covers it."""
+        return int(self.peak * TUNING.kept_share) if self.basis is Basis.LEARNED else self.peak
+
+
+class Sighting(NamedTuple):
+    """One running job, as evidence about its kind."""
+
+    kind: Kind
+    reserved: int
+    shown: int  # its peak when its use was last flat; 0 if it never was
+    outgrown: bool
+
+
+class _Siblings(NamedTuple):
+    shown: int = 0
+    typical: int = 0
+    outgrown: bool = False
+    unproven: int = 0  # how many more of them are still growing than have settled
+
+
+_EVERYDAY = Estimate(
+    Basis.RELATIVES, TUNING.short_memory, TUNING.everyday_memory, TUNING.short_time, TUNING.short_time, short=True
+)
+
+
+def with_margin(peak: int) -> int:
+    return int(peak * TUNING.margin) + TUNING.smallest
+
+
+def ahead(use: int) -> int:
+    """The reservation that lets this much use go on."""
+    return use + max(int(use * TUNING.lead), TUNING.smallest)
+
+
+def best_peak(sampled: int, max_rss: int) -> int:
+    """The kernel's high-water mark sees what sampling missed, but includes mapped files: use it only if it is near."""
+    return max(sampled, max_rss) if max_rss <= 2 * sampled + TUNING.smallest else sampled
+
+
+def _is_short(peak: int, seconds: float | None) -> bool:
+    return peak <= TUNING.short_memory and seconds is not None and seconds <= TUNING.short_time
+
+
+class Estimator:
+    def __init__(self) -> None:
+        self.histories: dict[int, History] = {}  # least recently learned first
+        self._siblings: dict[int, _Siblings] = {}
+        self._by_key: dict[int, Estimate] = {}  # remembered until the evidence changes
+
+    def estimate(self, kind: Kind, default: int, pool: int, shown: int = 0) -> Estimate:
+        """`shown` is the job's own peak on a plateau, which replaces a learned size that it has outgrown."""
+        own = next((key for key in kind.exact if key in self.histories), None)
+        learned = None if own is None else self._by_key.get(own) or self._learned(own)
+        if learned and shown <= learned.peak and any(run.complete for run in self.histories[own or 0].runs):
+            siblings = self._siblings.get(kind.closest or 0)
+            return learned._replace(doubtful=True) if siblings and siblings.outgrown else learned
+        found = _EVERYDAY if kind.everyday else self._of_relatives(kind, pool) or Estimate(Basis.NOTHING, 0, default)
+        if shown > found.peak / TUNING.margin:
+            found = found._replace(peak=_reach(shown, TUNING.spread_unseen, pool), short=False)
+        if learned and learned.mean >= found.mean and shown <= learned.peak:
+            return learned._replace(peak=max(learned.peak, found.peak))  # runs that were cut short give a lower bound
+        return found._replace(short=False) if learned and not learned.short else found
+
+    def see_running(self, sightings: Iterable[Sighting]) -> None:
+        groups: dict[int, list[Sighting]] = {}
+        for each in sightings:
+            for key in each.kind.lineage or each.kind.exact[:1]:
+                groups.setdefault(key, []).append(each)
+        earlier, self._siblings = self._siblings, {}
+        for key, group in groups.items():
+            _, reserved, shown, outgrown = zip(*group, strict=True)
+            settled = [size for size in shown if size]
+            typical = ahead(median_low(settled)) if settled else median_low(reserved)
+            self._siblings[key] = _Siblings(max(shown), typical, any(outgrown), len(group) - 2 * len(settled))
+        for key in earlier.keys() | groups.keys():
+            if earlier.get(key) != self._siblings.get(key):
+                self._by_key.pop(key, None)
+
+    def see_start(self, kind: Kind, reserved: int) -> None:
+        """Count a job that no sample has seen yet."""
+        for key in kind.lineage or kind.exact[:1]:
+            siblings = self._siblings.get(key, _Siblings(typical=reserved))
+            self._siblings[key] = siblings._replace(unproven=siblings.unproven + 1)
+            self._by_key.pop(key, None)
+
+    def learn(self, kind: Kind, run: Run) -> dict[int, History | None]:
+        """Returns what has changed. A run that was cut short can raise a size, but never lowers one."""
+        changed: dict[int, History | None] = {}
+        for key in kind.exact + kind.lineage:
+            before = self.histories.get(key, History())
+            if run.complete or run.peak > max((each.peak for each in before.runs), default=0):
+                self.forget(key)
+                changed[key] = self.histories[key] = History(
+                    runs=(*before.runs, run)[-TUNING.runs_kept :],
+                    completed=before.completed + run.complete,
+                    largest=max(int(before.largest * TUNING.fading), run.peak),
+                    longest=max(before.longest * TUNING.fading, run.seconds or 0),
+                )
+        while len(self.histories) > TUNING.histories_kept:
+            self.forget(oldest := next(iter(self.histories)))
+            changed[oldest] = None
+        return changed
+
+    def forget(self, key: int) -> None:
+        self.histories.pop(key, None)
+        self._by_key.pop(key, None)
+
+    def reconsider(self) -> None:
+        """Call when the pool's size has changed."""
+        self._by_key.clear()
+
+    def _learned(self, key: int) -> Estimate:
+        runs = self.histories[key].runs
+        peak, latest = with_margin(max(run.peak for run in runs)), runs[-1]
+        times = [run.seconds for run in runs if run.seconds is not None]
+        estimate = self._by_key[key] = Estimate(
+            Basis.LEARNED,
+            peak,
+            mean=min(max(run.mean for run in runs), peak),
+            seconds=max(times, default=None),
+            longest=max(times, default=0),
+            cores=min(run.cores for run in runs),
+            short=_is_short(latest.peak, latest.seconds),
+        )
+        return estimate
+
+    def _of_relatives(self, kind: Kind, pool: int) -> Estimate | None:
+        """A script that has not run before is expected to be like the heaviest of its programs."""
+        own = self._of_lineage(kind.lineage or kind.exact[:1], pool)
+        parts = [self._of_lineage(lineage, pool) for lineage in kind.parts]
+        if (own and own.basis is Basis.RELATIVES) or not any(parts):
+            return own
+        heaviest = max(filter(None, parts), key=lambda estimate: estimate.peak)
+        return heaviest._replace(short=all(part and part.short for part in parts))
+
+    def _of_lineage(self, lineage: Lineage, pool: int) -> Estimate | None:
+        """Finished runs of wider relatives say more than siblings that have only just started."""
+        known = (key for key in lineage if key in self.histories or self._siblings.get(key, _Siblings()).shown)
+        key = next(known, next((key for key in lineage if key in self._siblings), None))
+        if key is None:
+            return None
+        if key not in self._by_key:
+            self._by_key[key] = self._of_group(self.histories.get(key), self._siblings.get(key, _Siblings()), pool)
+        return self._by_key[key]
+
+    @staticmethod
+    def _of_group(history: History | None, siblings: _Siblings, pool: int) -> Estimate:
+        # The first to end or settle tend to be the smallest, so they say little about many that are still growing.
+        doubtful = siblings.outgrown or siblings.unproven > (history.completed if history else 0)
+        if history is None or not history.completed:
+            largest = max(siblings.shown, history.largest if history else 0)
+            peak = _reach(largest, TUNING.spread_unseen, pool) if siblings.shown else 0
+            return Estimate(Basis.SIBLINGS, peak, siblings.typical or with_margin(largest), doubtful=doubtful)
+        runs = history.runs
+        spread = TUNING.spread_seen + (TUNING.spread_unseen - TUNING.spread_seen) / history.completed
+        times = [run.seconds for run in runs if run.seconds is not None]
+        seconds = median_low(times) if times else None
+        return Estimate(
+            Basis.RELATIVES,
+            _reach(max(history.largest, siblings.shown), spread, pool),
+            mean=median_low(run.mean for run in runs),
+            seconds=seconds,
+            longest=history.longest,
+            cores=min(run.cores for run in runs),
+            short=_is_short(median_low(run.peak for run in runs), seconds),
+            doubtful=doubtful,
+        )
+
+
+def _reach(largest: int, spread: float, pool: int) -> int:
+    """A mere assumption stops short of the pool, or jobs of that kind could run only one at a time."""
+    return max(with_margin(largest), int(min(largest * spread, pool * TUNING.unknown_share)))

@@ -1,0 +1,242 @@
+"""Who may start, who may grow and who must pause, so that every job can finish.
+
+Jobs with an expected peak stand in the finishing order. Jobs of unknown size are probing: they use only what that order
+leaves, and most of that is kept for the largest of them.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from math import inf
+from typing import NamedTuple
+
+from admitd.core.elastic.estimator import Estimate, ahead, with_margin
+from admitd.core.elastic.member import LASTING, UNSURE, Member, due_of, rank_of
+from admitd.core.elastic.order import Claim, Kept, Order
+from admitd.core.elastic.tuning import TUNING
+
+_LAST = 1 << 62
+
+
+class Cause(StrEnum):
+    FULL = "full"  # the memory is not there
+    KEPT = "kept"  # it is kept for another job to reach its expected peak
+    PROBING = "probing"  # it is kept for the largest job of unknown size
+    PEAK = "peak"  # the request could not reach its own expected peak
+    PAUSED = "paused"  # a paused job waits for it
+
+
+class Obstacle(NamedTuple):
+    cause: Cause
+    needed: int
+    available: int
+    other: int | None = None  # the job that the room is for
+
+
+class Ruling(NamedTuple):
+    """A member's reservation and pause, after a sample. `obstacle` is None if it has room."""
+
+    member: Member
+    reserved: int
+    paused: bool
+    obstacle: Obstacle | None
+
+
+class _Snapshot(NamedTuple):
+    order: Order
+    claims: dict[int, Claim]  # by group
+    leader: Member | None  # the largest of the probing members
+    probing: int  # what those hold together
+    owed: int  # what jobs that are still growing lack to their expected mean
+    lasting: int  # what is held by work that is not expected to end
+
+
+class Growth:
+    def __init__(self) -> None:
+        self.members: dict[int, Member] = {}
+        self.paused: dict[int, Member] = {}
+        self._snapshot: _Snapshot | None = None
+        self._elastic = 0
+
+    def add(self, member: Member) -> None:
+        self.members[member.id] = member
+        self._elastic += not member.fixed
+        self.changed()
+
+    def remove(self, id: int) -> None:
+        if member := self.members.pop(id, None):
+            self._elastic -= not member.fixed
+            self.paused.pop(id, None)
+            self.changed()
+
+    def changed(self) -> None:
+        """Call after a change to a member."""
+        self._snapshot = None
+
+    def set_paused(self, member: Member, since: float | None) -> None:
+        member.paused = since
+        if since is None:
+            self.paused.pop(member.id, None)
+        else:
+            self.paused[member.id] = member
+
+    def unkept(self, free: int) -> int:
+        """How much the members may grow before any could have to pause."""
+        now = self._now()
+        return free - now.order.kept.size - self._kept_for_leader(free - now.order.kept.size).size
+
+    def reachable(self, free: int) -> int:
+        """What is free once all has ended that is expected to."""
+        return free + sum(member.held for member in self.members.values()) - self._now().lasting
+
+    def obstacle(self, size: int, estimate: Estimate, free: int, time: float) -> Obstacle | None:
+        """What keeps a request from starting with `size` reserved."""
+        if size > free:
+            return Obstacle(Cause.FULL, size, free)
+        if not self._elastic and size >= estimate.peak > 0:
+            return None
+        now, probing = self._now(), estimate.peak == 0
+        free -= now.owed
+        rank, need = LASTING if probing else rank_of(estimate), max(estimate.reach - size, 0)
+        claim = Claim(rank, due_of(estimate, time), need, _LAST, size)
+        kept = now.order.kept_before(claim)
+        if size > free - kept.size:
+            return Obstacle(Cause.KEPT, size, free - kept.size, kept.id)
+        if estimate.reach > (room := free + now.order.returned_before(claim)):
+            peak = min(estimate.reach, self.reachable(free))
+            if peak > room:
+                return Obstacle(Cause.PEAK, peak, room)
+        if now.leader and (probing or estimate.doubtful):
+            room = free - now.order.kept.size
+            room -= self._kept_for_leader(room).size
+            if (added := min(size, now.leader.held)) > room:  # a larger newcomer would take the leader's place
+                return Obstacle(Cause.PROBING, added, room, now.leader.id)
+        # Work of this request's class can come and go freely if even its end would not let a paused job go on.
+        turnover = now.order.returned_before(claim._replace(due=inf, need=_LAST)) + size
+        for member in self.paused.values():
+            if member.lacks and (member.lacks <= turnover or claim.rank >= UNSURE):
+                return Obstacle(Cause.PAUSED, size, -member.lacks, member.id)
+        return None
+
+    def trims(self, *, contended: bool) -> Iterator[tuple[Member, int]]:
+        """Reservations that can shrink. `contended` says that a request or a paused job wants room."""
+        for member in self.members.values():
+            use = member.use if member.leftover else max(member.use, member.plateau)
+            if not member.fixed and member.reserved > use:
+                size = max(member.floor(contended=contended), member.least, use if member.leftover else ahead(use))
+                if size < member.reserved - (0 if member.leftover else TUNING.smallest // 4):
+                    yield member, size
+
+    def steer(self, free: int, leeway: int, patience: float, now: float) -> list[Ruling]:
+        """The members that are near or past their reservations, each with what it gets.
+
+        `leeway` is how far the first in the finishing order may go past what is free.
+        """
+        snapshot = self._now()
+        near = TUNING.smallest // 4
+        asking = [
+            member
+            for member in self.members.values()
+            if not member.fixed
+            and (member.use + (0 if member.leftover else near) > member.reserved or member.paused is not None)
+        ]
+        asking.sort(key=lambda member: (self._place(member)[:3], -member.use, member.id))
+        largest = {member.kind.closest: 0 for member in asking if member.probing}
+        for member in self.members.values() if largest else ():
+            if member.kind.closest in largest and member.probing:
+                largest[member.kind.closest] = max(largest[member.kind.closest], member.use)
+        rulings, probing, first = [], snapshot.probing, snapshot.order.first_in_need
+        for member in asking:
+            obstacle = self._room_of(member, free, probing)
+            use = member.use + member.swapped
+            step = use if member.leftover else ahead(use)
+            if member.group == first and use <= member.estimate.peak and not member.swapped:
+                # The others pause a little past their reservations, and that must not stall the one they all wait for.
+                obstacle = obstacle._replace(available=max(obstacle.available, min(free + leeway, step - member.held)))
+            elif member.paused is not None:  # with less, it would soon be paused again
+                step = max(ahead(use), min(int(use * (1 + TUNING.step)), member.estimate.reach))
+            # Room that is spread over many siblings lets none of them finish, so those that are ahead take their fill.
+            wanted = max(step, largest[member.kind.closest] if member.probing else member.estimate.mean)
+            size = min(step if member.rank == LASTING else wanted, member.held + obstacle.available)
+            if size < (use if member.paused is None else step):
+                size = member.reserved
+            taken = max(size - member.held, 0)
+            free, probing = free - taken, probing + taken * member.probing
+            is_short = use > size + TUNING.smallest * member.leftover
+            obstacle = obstacle._replace(needed=max(step - member.held, 0))
+            rulings.append(Ruling(member, max(size, member.reserved), is_short, obstacle if is_short else None))
+        return self._bound_pauses(rulings, patience, now)
+
+    def _place(self, member: Member) -> Claim:
+        claim = self._now().claims.get(member.group)
+        return claim or Claim(LASTING, inf, 0 if member is self._now().leader else 1, member.group, 0)
+
+    def _room_of(self, member: Member, free: int, probing: int) -> Obstacle:
+        now = self._now()
+        kept = now.order.kept_before(self._place(member))
+        room = free - kept.size
+        if member.probing and now.leader and member.group != now.leader.group:
+            for_leader = self._kept_for_leader(room, probing)
+            if for_leader.size:
+                return Obstacle(Cause.PROBING, 0, room - for_leader.size, for_leader.id)
+        return Obstacle(Cause.KEPT if kept.size and free > 0 else Cause.FULL, 0, room, kept.id)
+
+    def _kept_for_leader(self, room: int, probing: int | None = None) -> Kept:
+        now = self._now()
+        if now.leader is None:
+            return Kept()
+        whole = room + (now.probing if probing is None else probing)
+        peak = max(int(whole * TUNING.unknown_share), with_margin(now.leader.peak))
+        return Kept(max(peak - now.leader.held, 0), now.leader.id)
+
+    def _bound_pauses(self, rulings: list[Ruling], patience: float, now: float) -> list[Ruling]:
+        """Nobody is paused in vain, for too long, or without the rest of its group."""
+        short = {ruling.member.group for ruling in rulings if ruling.paused}
+        running = [m for m in self.members.values() if m.group not in short and m.rank != LASTING] if short else []
+        may_return = sum(member.held for member in running)
+        will_return = sum(member.held for member in running if member.rank < UNSURE)
+        working = {member.kind.closest for member in running if member.kind.lineage and member.idle < patience}
+        for ruling in rulings:
+            member, obstacle = ruling.member, ruling.obstacle
+            member.lacks, member.forced = 0, member.forced and obstacle is not None
+            if obstacle is None or member.group not in short:
+                continue
+            waited = 0 if member.paused is None else now - member.paused
+            useful = ahead(member.use) - member.use
+            is_late = waited >= max(patience, member.work) and will_return < useful
+            if is_late and member.kind.closest in working:
+                is_late = waited >= TUNING.sibling_wait
+            member.forced |= is_late or may_return < useful
+            if member.forced or now < member.spared_until:
+                short.remove(member.group)
+                if member.forced and member.rank != LASTING:
+                    may_return += member.held
+                    will_return += member.held  # it now ends or is evicted, so the others can wait for that
+            elif obstacle.cause is not Cause.PROBING:
+                member.lacks = max(obstacle.needed - obstacle.available, 1)
+        found = {r.member.id: r._replace(paused=r.member.group in short) for r in rulings}
+        for member in self.members.values() if short else ():
+            if member.group in short and member.id not in found and not member.fixed:
+                found[member.id] = Ruling(member, member.reserved, True, None)
+        return list(found.values())
+
+    def _now(self) -> _Snapshot:
+        if self._snapshot is None:
+            claims: dict[int, Claim] = {}
+            leader, probing, owed, lasting = None, 0, 0, 0
+            for member in self.members.values():
+                held = member.held
+                if member.estimate.peak and not (member.fixed or member.shown or member.rank == LASTING):
+                    owed += 0 if member.is_flat_for(TUNING.trim_after) else max(member.estimate.mean - held, 0)
+                if member.rank == LASTING:
+                    lasting += held
+                elif member.probing:
+                    probing += held
+                    leader = member if leader is None or member.use > leader.use else leader
+                else:
+                    need = 0 if member.fixed else max(member.estimate.reach - held, 0)
+                    claim = Claim(member.rank, member.due if member.rank < UNSURE else inf, need, member.group, held)
+                    if other := claims.get(member.group):
+                        claim = max(claim, other)._replace(need=need + other.need, held=held + other.held)
+                    claims[member.group] = claim
+            self._snapshot = _Snapshot(Order(claims.values()), claims, leader, probing, owed, lasting)
+        return self._snapshot

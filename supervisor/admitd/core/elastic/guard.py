@@ -1,0 +1,223 @@
+"""Applies the policy to the running jobs at each sample: reservations, pauses, paging out and, last, eviction."""
+
+from collections.abc import Mapping
+from statistics import fmean, median_low
+
+from admitd.core.effects import Changed, Learned, PageOut, Pause, Resume
+from admitd.core.elastic.estimator import ahead
+from admitd.core.elastic.growth import Cause, Obstacle
+from admitd.core.elastic.member import Member
+from admitd.core.elastic.tuning import TUNING
+from admitd.core.history import Run
+from admitd.core.job import causes
+from admitd.core.job.lifecycle import BOUND, FOR_MEMORY
+from admitd.core.job.model import Attempt, Blocker, Happening, Job, Outcome
+from admitd.core.quantities import format_size, format_time
+from admitd.core.readings import Usage
+from admitd.core.resources.memory import Memory, explain
+from admitd.core.scheduling.registry import Registry
+
+TRACE_POINTS = 64
+PAGING_TIME = 5.0  # how long a page-out may go without progress
+
+
+class Guard:
+    def __init__(self, registry: Registry, memory: Memory) -> None:
+        self._registry, self._memory, self._growth = registry, memory, memory.growth
+        self._obstacles: dict[int, Obstacle | None] = {}  # of the paused jobs; None for one paused with its partner
+        self._paging: dict[int, tuple[int, float]] = {}  # by job: how much was in swap, and since when
+        self.grew = -TUNING.alert_for  # when a job last started or grew
+        self.growing = False  # an elastic job has not settled
+
+    def started(self, job: Job, now: float) -> None:
+        self.grew, self.growing = now, self.growing or job.elastic
+        if member := self._growth.members.get(job.id):
+            member.sampled = now
+
+    def observe(self, samples: Mapping[int, Usage], now: float) -> None:
+        registry, growth = self._registry, self._growth
+        jobs = [job for id in sorted(samples) if (job := registry.jobs.get(id)) and job.state in BOUND]
+        for job in jobs:
+            self._note(job, samples[job.id], now)
+        members = growth.members
+        self._memory.estimator.see_running(
+            member.sighting
+            for member in members.values()
+            if member.sampled and not member.fixed and not member.leftover
+        )
+        for job in jobs:
+            if member := members.get(job.id):
+                if not member.fixed:
+                    member.estimate = self._memory.estimate(job, member.shown)
+                self._memory.recount(job)
+                if job.parent is not None and job.elastic and (short := ahead(member.use) - member.reserved) > 0:
+                    loan = self._memory.borrow(job, min(short, self._memory.lendable(job, member.estimate)))
+                    self._reserve(job, member.reserved + loan)
+        contended = bool(registry.queue or growth.paused) or self._memory.totals.room < TUNING.smallest
+        for member, size in list(growth.trims(contended=contended)):
+            job = registry.jobs[member.id]
+            self._reserve(job, max(size, sum(job.grant.loans.values())))
+        self._steer(now)
+        self._keep_the_line(samples, now)
+        self.growing = any(not (member.fixed or member.settled) for member in members.values())
+
+    def spare(self, job: Job, now: float, seconds: float) -> None:
+        """Let a paused job run for a moment, to handle a signal."""
+        if member := self._growth.paused.get(job.id):
+            member.spared_until = now + seconds
+            self._resume(job, member, "to handle a signal", now)
+
+    def why_paused(self, job: Job) -> list[Blocker]:
+        if (member := self._growth.paused.get(job.id)) is None:
+            return []
+        if (obstacle := self._obstacles.get(job.id)) is None:
+            return [Blocker("paused", "its partner in a pipeline is paused", "that job is resumed")]
+        blocker, bound = explain(obstacle), format_time(max(self._registry.policy.pause, member.work))
+        remedy = f"{blocker.remedy}; {bound} at most, unless a job that holds the room is expected to end"
+        return [Blocker(blocker.kind, blocker.message, remedy, blocker.needed, blocker.available)]
+
+    def learn(self, job: Job, now: float) -> None:
+        attempt, outcome = job.attempt, job.attempt.outcome
+        if job.processless or attempt.exec_failed or not (attempt.peak or outcome is Outcome.SUCCEEDED):
+            return
+        complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not attempt.supervised)
+        seconds, kind = attempt.ran_for(now), self._memory.kind_of(job)
+        # A brief job is admitted by its peak: sharing its first seconds would gain little, and pause it often.
+        mean, trace = ahead(attempt.peak), attempt.trace
+        if complete and trace and seconds > TUNING.time_classes[0]:
+            mean = max(ahead(median_low(trace)), int(fmean(trace) * TUNING.mean_share))
+        if outcome in FOR_MEMORY and attempt.peak > 0.9 * self._registry.policy.pool:
+            kind = kind._replace(lineage=())  # or one runaway would make its relatives wait for an empty pool
+        by_itself = complete or outcome is Outcome.FAILED
+        run = Run(attempt.peak, mean, seconds if by_itself else None, attempt.cpu / max(seconds, 0.01), complete)
+        self._registry.effects += (Learned(*each) for each in self._memory.estimator.learn(kind, run).items())
+
+    def _note(self, job: Job, usage: Usage, now: float) -> None:
+        attempt, memory, use = job.attempt, self._memory, usage.memory or 0
+        if use - attempt.use > TUNING.stir // 2:
+            self.grew = now
+        if not attempt.leftover:
+            attempt.peak, attempt.cpu = max(attempt.peak, use), max(attempt.cpu, usage.cpu)
+            _extend_trace(attempt, use, now)
+        # A job that was paged out for its room has given that back, and must ask for it again.
+        attempt.use = use - usage.swapped if job.id in self._paging else use
+        if job.grant.short_lane and (use > TUNING.short_memory or attempt.ran_for(now) > TUNING.short_stay):
+            memory.release(job, now)
+            job.grant.short_lane = False
+            memory.acquire(job, now)
+            self._registry.effects.append(Changed(job))
+        if member := self._growth.members.get(job.id):
+            member.observe(attempt.use, usage.cpu, now)
+            member.swapped = use - attempt.use
+        is_over = not job.elastic and use > job.grant.reserved  # a kernel limit misses what another cgroup is charged
+        if is_over and not (attempt.verdict or attempt.gone):
+            self._registry.condemn(job, causes.over_limit(job, self._registry.policy.pool), now, at_once=True)
+
+    def _steer(self, now: float) -> None:
+        registry, policy = self._registry, self._registry.policy
+        rulings = self._growth.steer(self._memory.totals.room, policy.tolerance // 2, policy.pause, now)
+        for member, size, paused, obstacle in rulings:
+            job = registry.jobs[member.id]
+            self._reserve(job, size)
+            if not paused:
+                why = "as no wait would give it room" if member.forced else f"with {format_size(size)} reserved"
+                self._resume(job, member, why, now)
+            elif job.state in BOUND and not (job.attempt.verdict or job.attempt.gone):
+                self._pause(job, member, obstacle, now)
+
+    def _reserve(self, job: Job, size: int) -> None:
+        if size != job.grant.reserved:
+            job.grant.reserved = size
+            self._memory.recount(job)
+            self._registry.effects.append(Changed(job))
+
+    def _pause(self, job: Job, member: Member, obstacle: Obstacle | None, now: float) -> None:
+        self._obstacles[job.id] = obstacle
+        if member.paused is None:
+            job.attempt.paused, job.pauses = now, job.pauses + 1
+            self._growth.set_paused(member, now)
+            self._registry.effects.append(Pause(job))
+            detail = f"uses {format_size(member.use)}; {self.why_paused(job)[0].message}"
+            self._registry.record(job, Happening.PAUSED, detail, now)
+
+    def _resume(self, job: Job, member: Member, why: str, now: float) -> None:
+        if member.paused is not None:
+            self._growth.set_paused(member, None)
+            self._paging.pop(job.id, None)
+            if job.attempt.paused is not None:  # a job that is being stopped has been thawed already
+                job.attempt.paused_for += now - job.attempt.paused
+                job.attempt.paused = None
+                self._registry.effects.append(Resume(job))
+                self._registry.record(job, Happening.RESUMED, why, now)
+
+    def _keep_the_line(self, samples: Mapping[int, Usage], now: float) -> None:
+        """Pausing has not been enough if jobs go on past the pool's line, or the host is nearly out of memory."""
+        registry, totals, policy = self._registry, self._memory.totals, self._registry.policy
+        paused = self._growth.paused
+        self._obstacles = {id: obstacle for id, obstacle in self._obstacles.items() if id in paused}
+        self._paging = {id: progress for id, progress in self._paging.items() if id in paused}
+        if totals.pool_room >= 0 and totals.available >= policy.floor:
+            return
+        live = [(registry.jobs[id], member) for id, member in self._growth.members.items() if id in samples]
+        leaving = sum(job.attempt.use for job, _ in live if job.attempt.verdict or self._is_paging(job, now))
+        live = [(job, member) for job, member in live if job.elastic and not job.attempt.verdict]
+        past = [job for job, member in live if member.is_past_reservation]
+        use = totals.elastic_use + totals.fixed - leaving
+        excess, is_growing = use - policy.pool, any(job.attempt.paused is None for job in past)
+        if past and excess > policy.tolerance * (1 if is_growing else 3):
+            why, last_resort = f"jobs were using {format_size(use)} of the {format_size(policy.pool)} pool", []
+        elif past and (excess := policy.floor - totals.available - leaving) > 0:
+            why = f"the host had only {format_size(totals.available)} left"
+            last_resort = [job for job, member in live if member.forced]
+        else:
+            return
+        if whole := next((job for job in past if job.attempt.use > policy.pool), None):
+            registry.condemn(whole, causes.over_pool(whole, policy.pool), now, at_once=True)
+            return
+
+        def cost(job: Job) -> float:
+            """The work that is lost for each byte that is needed and won."""
+            return (job.attempt.ran_for(now) + 1) / max(min(job.attempt.use, excess), 1)
+
+        spared = {above.id for job in past for above in registry.ancestors(job)}
+        candidates = [job for job, _ in live if job.id not in spared and job.attempt.use > TUNING.smallest // 4]
+        if pageable := [job for job in candidates if samples[job.id].pageable and self._may_page_out(job, past)]:
+            self._page_out(min(pageable, key=cost), why, now)
+        elif victims := [job for job in candidates if not _is_protected(job)] or last_resort:
+            victim = min(victims, key=cost)
+            registry.condemn(victim, causes.evicted(victim, why, policy.pool), now, at_once=True)
+
+    def _may_page_out(self, job: Job, past: list[Job]) -> bool:
+        """Paging out the only job that wants the room would help nobody."""
+        return job.id not in self._paging and not self._growth.members[job.id].forced and past != [job]
+
+    def _page_out(self, job: Job, why: str, now: float) -> None:
+        member = self._growth.members[job.id]
+        self._pause(job, member, Obstacle(Cause.FULL, job.attempt.use, 0), now)
+        self._paging[job.id] = 0, now
+        self._reserve(job, 0)
+        self._registry.effects.append(PageOut(job))
+        self._registry.record(job, Happening.PAUSED, f"is paged out, because {why}", now)
+
+    def _is_paging(self, job: Job, now: float) -> bool:
+        if job.id not in self._paging:
+            return False
+        swapped, since = self._paging[job.id]
+        if (now_swapped := self._growth.members[job.id].swapped) > swapped:
+            self._paging[job.id] = now_swapped, (since := now)
+        return now - since < PAGING_TIME
+
+
+def _is_protected(job: Job) -> bool:
+    return max(job.attempt.peak, job.attempt.use) <= job.grant.protected
+
+
+def _extend_trace(attempt: Attempt, use: int, now: float) -> None:
+    """Pauses are left out. When the trace is full, each two points become one."""
+    trace, index = attempt.trace, int(max(attempt.ran_for(now), 0) / attempt.trace_step)
+    while index >= TRACE_POINTS:
+        trace[:] = [max(trace[i : i + 2]) for i in range(0, len(trace), 2)]
+        attempt.trace_step, index = attempt.trace_step * 2, index // 2
+    if index >= len(trace):
+        trace += [attempt.use] * (index - len(trace)) + [use]
+    trace[-1] = max(trace[-1], use)

@@ -1,0 +1,42 @@
+"""When to sample the running jobs: often while memory moves or room is short, and seldom while nothing happens.
+
+The host's total is cheap to read and tells whether anything has grown, so sleeping jobs are hardly ever visited.
+"""
+
+from typing import NamedTuple
+
+from admitd.core.elastic.tuning import TUNING
+from admitd.core.quantities import MIB
+
+
+class Pace(NamedTuple):
+    """The pace that the state of the core calls for."""
+
+    room: int
+    cores: int
+    growing: bool  # an elastic job has not settled
+    paused: bool
+    waiting: bool
+    fixed: bool  # a job has a limit of its own, which it may be near however much room there is
+    alert: bool  # a job has started or grown lately
+
+    @property
+    def tick(self) -> float:
+        """The time until the host's total should next be read."""
+        if self.alert or self.paused:
+            return TUNING.fastest
+        to_the_line = self.room / (TUNING.burst * self.cores) if self.growing else TUNING.calm_tick
+        return min(max(to_the_line, TUNING.fastest), TUNING.calm_tick)
+
+    def is_due(self, age: float, cost: float, change: int) -> bool:
+        """Whether to sample, given the last sample's age and cost, and the change in the host's total since."""
+        if age < 2 * cost:
+            return False
+        if age >= (max(0.25, 50 * cost) if self.waiting else max(1, 400 * cost)):
+            return True
+        step = 32 * MIB if self.fixed else max(self.room // 64, 32 * MIB)
+        if self.paused or change > min(max(self.room // 4, TUNING.stir), step):
+            return True
+        if self.alert:
+            return age >= (10 if abs(change) > TUNING.stir else 30) * cost
+        return abs(change) > TUNING.stir and age >= 50 * cost

@@ -1,0 +1,1 @@
+"""One execution: what was asked for, what was granted, how each attempt went, and the moves between its states."""

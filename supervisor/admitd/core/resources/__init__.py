@@ -1,0 +1,1 @@
+"""The things that jobs wait for and hold. Each implements `base.Resource`."""

@@ -1,0 +1,1 @@
+"""The order of the queue, admission, and what follows from the end of a job."""

@@ -1,0 +1,1 @@
+"""The varlink server: connections, callers' identities, and what each method does."""

@@ -1,0 +1,1 @@
+"""What the daemon keeps: records, detached jobs' files, workspaces and the journal, and the cleanup of these."""
