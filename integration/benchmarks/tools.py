@@ -13,6 +13,7 @@ import msgspec
 import psutil
 
 from admitd.core.job.model import Job
+from admitd.ledger import summaries
 from tests.harness import Site
 
 
@@ -81,6 +82,19 @@ def new_site():
 DEFAULT_CONFIG = {"memory": {"pool": None, "headroom": None}, "pressure": {"enabled": None}, "launch": {"grace": None}}
 
 
+def _earlier_copy(job, id, seconds):
+    replace, attempt = msgspec.structs.replace, job.attempt
+    times = {name: getattr(attempt, name) - seconds for name in ("queued", "started", "ended")}
+    return replace(
+        job,
+        id=id,
+        created=job.created - seconds,
+        request=replace(job.request, tenant=f"tenant-{id % 20}", name=f"name-{id % 5000}"),
+        grant=replace(job.grant, time=job.grant.time - seconds),
+        attempt=replace(attempt, **times),
+    )
+
+
 def add_history(site, count, **config):
     """Leave the daemon running on a ledger with `count` finished executions: copies of one that really ran."""
     site.start(**config).admit("run", "--", "true")
@@ -88,7 +102,8 @@ def add_history(site, count, **config):
     site.daemon.wait(60)
     with closing(sqlite3.connect(site.state / "ledger.db")) as ledger, ledger:
         job = msgspec.json.decode(ledger.execute("SELECT body FROM executions").fetchone()[0], type=Job)
-        copies = (msgspec.structs.replace(job, id=id) for id in range(2, count + 1))
+        copies = [_earlier_copy(job, id, (count - id) * 0.5) for id in range(2, count + 1)]
+        ledger.executemany(summaries.STORE, (summaries.summary_of(copy, 0) for copy in copies))
         rows = ((copy.id, copy.attempt.ended, msgspec.json.encode(copy)) for copy in copies)
         ledger.executemany("INSERT INTO executions (id, ended, body) VALUES (?, ?, ?)", rows)
     return site.start()

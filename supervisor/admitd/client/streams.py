@@ -16,16 +16,22 @@ if TYPE_CHECKING:
 
 
 class Pages:
-    def __init__(self, link: Link, *, all: bool) -> None:
-        self._link, self._all = link, all
+    def __init__(self, link: Link, *, last: int | None = None, **filters: object) -> None:
+        """`last` and the filters are those of List."""
+        self._link, self._left = link, last
+        self._filters = {name: value for name, value in (filters | {"last": last}).items() if value is not None}
         self._after: int | None = 0
 
     def next(self) -> Op[list[Json] | None]:
         if self._after is None:
             return None
-        page = yield from self._link.call("List", {"all": self._all, "after": self._after})
+        page = yield from self._link.call("List", self._filters | {"after": self._after})
         self._after = page["next"]
-        return list(page["executions"])
+        executions = list(page["executions"][: self._left])
+        if self._left is not None:  # more may have come since the first page
+            self._left -= len(executions)
+            self._after = self._after if self._left else None
+        return executions
 
 
 def _warn(message: str) -> None:

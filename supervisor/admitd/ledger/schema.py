@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from admitd.core.errors import LedgerFailed
-from admitd.ledger import format2, wal
+from admitd.ledger import format2, summaries, wal
 
 APPLICATION_ID = 0x61646D64  # "admd"
 
@@ -36,6 +36,11 @@ MIGRATIONS = [
     CREATE TABLE histories (key INTEGER PRIMARY KEY, learned REAL NOT NULL, body BLOB NOT NULL);
     INSERT INTO histories SELECT key, learned, history_of_format_2(peaks) FROM sizes;
     DROP TABLE sizes;
+    CREATE TABLE summaries (
+        id INTEGER PRIMARY KEY, owner INTEGER NOT NULL, tenant TEXT, name TEXT, title TEXT,
+        created REAL, started REAL, ended REAL, seconds REAL, waited REAL, memory_seconds REAL, peak INTEGER,
+        cpu REAL, io_read INTEGER, io_written INTEGER
+    );
     """,
 ]
 VERSION = len(MIGRATIONS)
@@ -123,4 +128,7 @@ def _migrate(connection: sqlite3.Connection) -> None:
     connection.create_function("job_of_format_2", 1, format2.job)
     connection.create_function("history_of_format_2", 1, format2.history)
     for version in range(_version(connection), VERSION):
-        connection.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}; COMMIT")
+        connection.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}")
+        if version + 1 == VERSION:  # only now can the records be read
+            summaries.fill(connection)
+        connection.commit()

@@ -1,7 +1,9 @@
 """What is stored in the ledger, and how it is found again."""
 
+import asyncio
 import sqlite3
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -10,7 +12,7 @@ from admitd.core.breaker.scopes import Scope
 from admitd.core.history import History
 from admitd.core.job.lifecycle import FINAL
 from admitd.core.job.model import Job, Outcome
-from admitd.ledger import schema
+from admitd.ledger import schema, summaries
 from admitd.ledger.reserve import Reserve
 from admitd.ledger.writer import Writer
 from admitd.protocol.encoding import encode
@@ -65,6 +67,10 @@ class Ledger:
         def write(connection: sqlite3.Connection) -> None:
             row = job.id, job.attempt.ended if job.state in FINAL else None, handle_of(job), encode(job)
             connection.execute("REPLACE INTO executions VALUES (?, ?, ?, ?)", row)
+            if job.state in FINAL:
+                connection.execute(summaries.STORE, summaries.summary_of(job, job.created))
+            elif job.spent > 1:  # it may have been resumed
+                connection.execute("DELETE FROM summaries WHERE id = ?", [job.id])
 
         # An end that was lost in a restart would be worked out anew, without its cause.
         self.writer.put(
@@ -102,6 +108,7 @@ class Ledger:
             for id in ids:
                 if connection.execute("DELETE FROM executions WHERE id = ? AND ended IS NOT NULL", [id]).rowcount:
                     connection.execute("DELETE FROM steps WHERE execution = ?", [id])
+                    connection.execute("DELETE FROM summaries WHERE id = ?", [id])
 
         self.writer.put(object(), write)
 
@@ -162,6 +169,19 @@ class Ledger:
         self._put(("meta", name), "REPLACE INTO meta VALUES (?, ?)", name, value)
 
     # The file
+
+    async def scan(self, read: Callable[[sqlite3.Connection], T]) -> T:
+        """For queries that may read many rows. They run in a thread, and all of them see the same commit."""
+
+        def work() -> T:
+            try:
+                with closing(schema.connect(self.path)) as connection:
+                    connection.execute("BEGIN")
+                    return read(connection)
+            except sqlite3.Error as error:
+                raise schema.damaged(self.path, error) from None
+
+        return await asyncio.to_thread(work)
 
     def _pragma(self, name: str) -> int:
         return int(self._rows(f"PRAGMA {name}")[0][0])

@@ -13,6 +13,7 @@ Pid = Annotated[int, Meta(ge=1, le=4194304)]
 ExitCode = Annotated[int, Meta(ge=0, le=255)]
 Signal = Annotated[int, Meta(ge=1, le=64)]
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Moment = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class Parameters(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -100,6 +101,11 @@ class Logs(ById, kw_only=True):
 class List(Parameters, kw_only=True):
     all: Annotated[bool, doc("Include those that have ended.")] = False
     after: Annotated[Count, doc("The `next` of the page before.")] = 0
+    since: Annotated[Moment | None, doc("Those that are live, and those that ended at this time or later.")] = None
+    owner: Annotated[Count | None, doc("Only this uid's.")] = None
+    tenant: Label | None = None
+    name: Label | None = None
+    last: Annotated[Id | None, doc("Without `after`, begin so many before the end.")] = None
 
 
 class GetStatus(Parameters, kw_only=True):

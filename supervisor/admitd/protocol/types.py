@@ -42,6 +42,7 @@ class Execution(Struct, kw_only=True):
     key: str | None = None
     priority: int = 0
     command: tuple[str, ...] = ()
+    title: Annotated[str, doc("The command as it was typed, without a shell or an agent's set-up around it.")] = ""
     cwd: str | None = None
     uses: tuple[str, ...] = ()
     detached: bool = False
@@ -56,6 +57,10 @@ class Execution(Struct, kw_only=True):
     memory_peak: int
     memory_trace: Annotated[list[int], doc("Its highest use in each `trace_step` seconds since it started.")] = []
     trace_step: float = 0
+    run_time: Annotated[float | None, doc("Seconds that its command has run in this attempt, without pauses.")] = None
+    cpu_time: Annotated[float | None, doc("User and system seconds of its whole tree, in this attempt.")] = None
+    io_read: Annotated[int | None, doc("Bytes that it read from disks in this attempt.")] = None
+    io_written: Annotated[int | None, doc("Bytes that it wrote to disks in this attempt.")] = None
     paused: bool
     pauses: int = 0
     pressure: Annotated[dict[str, float] | None, doc("Its cgroup's PSI `some avg10` for cpu, memory and io.")] = None

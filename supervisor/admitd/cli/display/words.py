@@ -64,7 +64,7 @@ def title(execution: Json) -> str:
         return printable(execution["name"])
     if is_for_path(execution):
         return f"(disk space for {printable(execution['cwd'])})"
-    return command(execution) or "(reservation)"
+    return printable(execution.get("title") or "") or command(execution) or "(reservation)"
 
 
 def subject(execution: Json) -> str:

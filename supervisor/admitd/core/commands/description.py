@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import lru_cache
 from typing import NamedTuple
 
 from admitd.core.commands.budget import MAX_SCRIPT, Budget, NotUnderstood
@@ -51,6 +52,7 @@ class Description(NamedTuple):
     loops: bool  # it has a loop or runs unseen shell code, so it may last long whatever its programs are
 
 
+@lru_cache(maxsize=2)  # a new request is described for its title, and again for its estimate
 def describe(argv: tuple[str, ...]) -> Description:
     reader = _Reader()
     try:
@@ -59,18 +61,19 @@ def describe(argv: tuple[str, ...]) -> Description:
         understood = False
     else:
         understood = bool(argv)
-    title = shorten(reader.title or _quoted(argv), MAX_TITLE)
+    title = shorten(reader.title, MAX_TITLE) or quoted(argv)
     return Description(title, tuple(reader.programs) if understood else (), understood, reader.loops)
 
 
-def _quoted(argv: Words) -> str:
+def quoted(argv: Words, width: int = MAX_TITLE) -> str:
+    """The start of a command, as it would be written for a shell."""
     words = []
-    room = MAX_TITLE
+    room = width
     for word in argv:
         words.append(shlex.quote(word[: room + 1]))
         if (room := room - len(word) - 1) < 0:
             break
-    return " ".join(words)
+    return shorten(" ".join(words), width)
 
 
 class _Reader:

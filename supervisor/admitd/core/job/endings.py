@@ -1,6 +1,7 @@
 """How an attempt's end is put into words, and how a job is readied for the next one."""
 
 from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, Lapsed, NotAdmitted, ShuttingDown
+from admitd.core.job import accounting
 from admitd.core.job.model import Attempt, Blocker, Code, Grant, Job, Outcome, Verdict
 from admitd.core.quantities import format_size, format_time
 
@@ -71,4 +72,5 @@ def double_room(job: Job, pool: int) -> None:
 
 def reset(job: Job, now: float) -> None:
     """Begin a new attempt. The last one's story stays in the history."""
+    job.earlier = accounting.spent(job, now)
     job.grant, job.attempt = Grant(), Attempt(number=job.attempt.number + (job.attempt.started is not None), queued=now)

@@ -165,6 +165,18 @@ class Grant(Struct, kw_only=True, omit_defaults=True, gc=False):
     preparing: bool = False  # its workspaces or its keeper are not ready, so it does not lapse
 
 
+class Spent(NamedTuple):
+    """What attempts have used."""
+
+    seconds: float = 0  # in which the command ran
+    waited: float = 0
+    memory_seconds: float = 0  # its memory summed over its time, in byte-seconds
+    peak: int = 0
+    cpu: float = 0
+    io_read: int = 0
+    io_written: int = 0
+
+
 class Attempt(Struct, kw_only=True, omit_defaults=True):
     """One try at running a request. A retry or a resumption replaces it whole."""
 
@@ -189,6 +201,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     use: int = 0
     peak: int = 0
     cpu: float = 0
+    io_read: int = 0
+    io_written: int = 0
     trace: list[int] = []  # the highest use in each `trace_step` seconds
     trace_step: float = 0.1
     paused: float | None = None
@@ -234,6 +248,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     grant: Grant = field(default_factory=Grant)
     attempt: Attempt = field(default_factory=Attempt)
     digest: str = ""  # of the command, folder and commit: what a key must match
+    title: str | None = None  # the command as it was typed, if that is not the whole of it
     boot_id: str = ""
     state: State = State.WAITING
     history: list[Event] = []
@@ -255,6 +270,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
 
     # Over all attempts
     spent: int = 1  # attempts and repairs
+    earlier: Spent = Spent()  # by the attempts before this one
     retries: int = 0
     pauses: int = 0
     has_run: bool = False
@@ -286,7 +302,3 @@ class Job(Struct, kw_only=True, omit_defaults=True):
         """Where its command runs."""
         places = self.places
         return f"{places.worktree}/{places.prefix}".rstrip("/") if places.worktree else self.request.cwd
-
-
-def title(job: Job) -> str:
-    return job.request.name or " ".join(job.request.command[:64]) or job.request.path or "(reservation)"

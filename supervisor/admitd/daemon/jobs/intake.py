@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from admitd.core.commands import describe, quoted
 from admitd.core.effects import Recorded
 from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, ShuttingDown
 from admitd.core.events.durable import Ticketed
@@ -58,10 +59,12 @@ class Intake:
         if detached or request.worktree:
             self.check_unconfined(peer, "a detached job" if detached else "git, for --worktree,")
         share = request.memory_percent and max(int(engine.core.policy.pool * request.memory_percent / 100), MIB)
+        title = describe(request.command).title
         job = Job(
             id=0,
             owner=peer.owner,
             request=request,
+            title=None if title == quoted(request.command) else title,
             attempt=Attempt(queued=engine.now(), notes=engine.backend.detached_caveats() if detached else []),
             detached=detached,
             boot_id=processes.boot_id(),

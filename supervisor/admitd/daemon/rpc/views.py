@@ -2,7 +2,8 @@
 
 from operator import attrgetter
 
-from admitd.core.job import durable, lifecycle
+from admitd.core.commands import quoted
+from admitd.core.job import accounting, durable, lifecycle
 from admitd.core.job.lifecycle import BOUND, FINAL
 from admitd.core.job.model import Job, State
 from admitd.core.text import shorten
@@ -56,6 +57,10 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
     view.detached, view.parent, view.attempt, view.pauses = job.detached, job.parent, job.attempt.number, job.pauses
     view.resumable = job.state in FINAL and durable.is_resumable(job) and not engine.has_lost_workspace(job)
     view.memory_trace, view.trace_step = job.attempt.trace, job.attempt.trace_step
+    view.title = job.title or quoted(request.command)
+    if job.attempt.started is not None:
+        view.run_time, view.cpu_time = accounting.run_time(job, engine.now()), job.attempt.cpu
+        view.io_read, view.io_written = job.attempt.io_read, job.attempt.io_written
     view.limits = Limits(*_limits_of(request))
     view.enforcement, view.unit, view.cgroup, view.evidence = (
         job.attempt.enforcement,

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 
 from admitd.core.breaker.scopes import Scope
+from admitd.core.commands import quoted
 from admitd.core.door import Core
 from admitd.core.effects import Recorded
-from admitd.core.job.model import Happening, title
+from admitd.core.job.model import Happening
 from admitd.core.quantities import MIB
 from admitd.core.text import printable, shorten
 from admitd.launch.detect import has_pystemd
@@ -39,7 +40,8 @@ def of_event(recorded: Recorded, core: Core) -> Entry:
         "ADMIT_MEMORY_RESERVED": job.grant.reserved,
     }
     if event.what is Happening.QUEUED:
-        entry["ADMIT_TITLE"] = printable(shorten(title(job), 200))
+        title = job.request.name or job.title or quoted(job.request.command, 200) or job.request.path
+        entry["ADMIT_TITLE"] = printable(shorten(title or "(reservation)", 200))
     elif event.what is Happening.RESERVED:
         memory = core.budget
         entry["ADMIT_MEMORY_AVAILABLE"], entry["ADMIT_MEMORY_CLAIMED"] = memory.available, memory.claimed

@@ -8,6 +8,7 @@ from admitd.core.errors import NoSuchExecution, NotPermitted
 from admitd.core.job.lifecycle import FINAL
 from admitd.core.job.model import Job
 from admitd.daemon.rpc.peer import Peer
+from admitd.ledger import summaries
 from admitd.ledger.store import Ledger, key_handle, token_handle
 
 _RECENT = 256
@@ -74,6 +75,22 @@ class Records:
         stored = self._ledger.ids_after(id, count, live=not ended_too)
         newest = range(max(id, self._ledger.last_id()) + 1, self.last_id + 1)
         return [*stored, *islice((each for each in newest if ended_too or each in self._live), count)][:count]
+
+    def in_memory(self) -> list[Job]:
+        """Every execution that the ledger may not yet have as ended, and some that it has."""
+        return [*self._live.values(), *self._recent.values()]
+
+    async def search(
+        self, wanted: summaries.Filter, after: int, count: int, *, ended_too: bool, newest: bool = False
+    ) -> list[int]:
+        """The first `count` ids above `after` that pass the filter, or the last, in rising order."""
+        if wanted == summaries.Filter() and not newest:
+            return self.ids_after(after, count, ended_too=ended_too)
+        jobs = self.in_memory() if ended_too else self._live.values()
+        ids = {job.id for job in jobs if job.id > after and wanted.passes(job)}
+        if ended_too:
+            ids.update(await self._ledger.scan(lambda db: summaries.search(db, wanted, after, count, newest=newest)))
+        return sorted(ids)[-count:] if newest else sorted(ids)[:count]
 
     def by_token(self, uid: int, token: str | None, *, stored: bool = True) -> Job | None:
         """Without `stored` the ledger is not asked. It has the tokens of detached jobs only."""

@@ -16,6 +16,7 @@ from admitd.daemon.rpc.connection import Call, VarlinkError
 from admitd.daemon.services import Daemon
 from admitd.keeper import output
 from admitd.ledger import schema
+from admitd.ledger.summaries import Filter
 from admitd.protocol import methods, types
 from admitd.protocol.methods import ById, Notices, One, Output, Page, StatusReply
 
@@ -42,8 +43,18 @@ async def list_(daemon: Daemon, call: Call, parameters: methods.List) -> Page:
     engine, after = daemon.engine, parameters.after
     if not after:
         await _freshen(daemon)
-    ids = engine.records.ids_after(after, PAGE, ended_too=parameters.all)
-    jobs = filter(None, map(engine.records.find if parameters.all else engine.core.jobs.get, ids))
+    records, ended_too = engine.records, parameters.all or parameters.since is not None
+    wanted = Filter(parameters.since, parameters.owner, parameters.tenant, parameters.name)
+    if (wanted.tenant or wanted.name) and not call.peer.is_operator:  # a match would tell another user's names
+        if wanted.owner not in (None, call.peer.uid):
+            return Page([], None)
+        wanted = wanted._replace(owner=call.peer.uid)
+    if parameters.last and not after:
+        newest = await records.search(wanted, 0, parameters.last, ended_too=ended_too, newest=True)
+        ids = newest[:PAGE]
+    else:
+        ids = await records.search(wanted, after, PAGE, ended_too=ended_too)
+    jobs = filter(None, map(records.find if ended_too else engine.core.jobs.get, ids))
     return Page([views.listed(engine, job, call.peer) for job in jobs], ids[-1] if len(ids) == PAGE else None)
 
 
