@@ -172,6 +172,16 @@ def test_stopping_the_callers_service_signals_its_job(service):
         service.host.wait_until("rm /run/up")
         service.sh("systemctl stop caller")
     assert service.sh("wc -l </run/trapped") == "5"
+    service.wait_for_no_units()
+
+
+def test_stopping_the_callers_service_ends_what_its_job_left_running(service):
+    caller = "admit run -- sh -c 'setsid sleep 600 &'; echo up >/run/left; exec sleep 600"
+    service.sh(["systemd-run", "--unit=caller", "--collect", "sh", "-c", caller])
+    service.host.wait_until("rm /run/left")
+    assert [each["leftover"] for each in service.json("list")] == [True]
+    service.sh("systemctl stop caller")
+    service.wait_for_no_units()
 
 
 def test_a_frozen_job_can_be_stopped(service):

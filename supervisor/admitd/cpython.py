@@ -39,7 +39,7 @@ else:
     signal = _c_half(
         "signal",
         "SIG_BLOCK SIG_DFL SIGTERM default_int_handler getsignal pthread_sigmask set_wakeup_fd signal sigpending "
-        "sigtimedwait valid_signals",
+        "sigtimedwait sigwaitinfo valid_signals",
     )
     socket = _c_half("socket", "AF_UNIX CMSG_SPACE MSG_NOSIGNAL SOCK_STREAM socket socketpair")
 

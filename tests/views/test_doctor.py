@@ -43,9 +43,9 @@ def test_a_damaged_ledger_is_left_alone_and_its_fix_keeps_it(daemon):
     ledger.write_bytes(damaged)
     found = doctor(daemon, 1)["ledger"]
     assert found["level"] == "fault"
-    assert list(daemon.state.glob("ledger*")) == [ledger]
+    assert sorted(daemon.state.glob("ledger*")) == [ledger, daemon.state / "ledger.db-reserve"]
     paste(daemon, found["fix"])
-    assert [each.read_bytes() for each in daemon.state.glob("damaged.*/*")] == [damaged]
+    assert [each.read_bytes() for each in daemon.state.glob("damaged.*/*") if each.is_file()] == [damaged]
     assert daemon.start().status()["ledger"]["error"] is None
 
 

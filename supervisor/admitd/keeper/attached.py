@@ -10,7 +10,7 @@ from admitd.core.errors import LaunchFailed
 from admitd.cpython import signal, socket
 from admitd.host.files import try_read
 from admitd.keeper import process
-from admitd.keeper.family import Exit, Family
+from admitd.keeper.family import Exit, Family, send_signal
 from admitd.keeper.process import TERMINAL_STOPS
 from admitd.protocol.ops import Wait, block
 
@@ -38,7 +38,7 @@ def keep(control: socket.socket, family: Family) -> None:
     os.chdir("/")
     children = family.listen()
     process.retitle(process.KEEPER_NAME)
-    sources, told = [children, control.fileno()], False
+    told = False
     while True:
         if stopped := family.reap():
             _tell(control, stopped)
@@ -47,7 +47,7 @@ def keep(control: socket.socket, family: Family) -> None:
             _tell(control, family.exit.status, family.exit.max_rss, family.exit.error)
         if family.empty:
             return
-        ready = block(Wait(sources))
+        ready = block(Wait([children, control.fileno()]))
         if children in ready:
             os.read(children, 4096)
         if control.fileno() in ready:
@@ -61,29 +61,47 @@ def keep(control: socket.socket, family: Family) -> None:
             if message[0] == _GO:
                 family.go()
             elif message[0] == _LEAVE:
-                sources.pop()
+                _keep_leftovers(family)
+                return
             elif not family.exit:
-                _pass_on(family.pid, message[0])
+                _pass_on(family, message[0])
 
 
-def _pass_on(pid: int, number: int) -> None:
+def _keep_leftovers(family: Family) -> None:
+    """The caller has gone, but its unit still holds this process, and a stop of that unit is for the leftovers too."""
+    awaited = {signal.SIGCHLD, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    family.reap()
+    while not family.empty:
+        caught = signal.sigwaitinfo(awaited)
+        if caught.si_signo == signal.SIGTERM and _is_manager(caught.si_pid):
+            _signal_other_units(family, signal.SIGTERM)
+        family.reap()
+
+
+def _pass_on(family: Family, number: int) -> None:
     """A signal that is pending here too was sent to the whole process group, so the command already has it."""
-    pending = signal.sigtimedwait({number}, 0)
-    to_group = pending is not None and not _is_for_our_unit_alone(pending.si_pid, pid)
+    pid, pending = family.pid, signal.sigtimedwait({number}, 0)
+    if pending and _is_manager(pending.si_pid):
+        _signal_other_units(family, number)
+        return
     opposite = {signal.SIGCONT} if number in TERMINAL_STOPS else TERMINAL_STOPS if number == signal.SIGCONT else set()
     if opposite & signal.sigpending():
         return  # a stop and a continue wipe each other out, so the pending one is the later word
-    if not to_group or os.getpgid(pid) != os.getpgid(0):
-        try:
-            os.kill(pid, number)
-        except PermissionError:
-            pass
+    if pending is None or os.getpgid(pid) != os.getpgid(0):
+        send_signal(pid, number)
 
 
-def _is_for_our_unit_alone(sender: int, pid: int) -> bool:
-    """systemd stops a unit by signalling each process of its cgroup, which the command has left for its own."""
-    is_manager = try_read(f"/proc/{sender}/comm") == b"systemd\n"
-    return is_manager and try_read(f"/proc/{pid}/cgroup") != try_read("/proc/self/cgroup")
+def _is_manager(pid: int) -> bool:
+    return try_read(f"/proc/{pid}/comm") == b"systemd\n"
+
+
+def _signal_other_units(family: Family, number: int) -> None:
+    """systemd stops a unit by signalling each process of its cgroup, which the job may have left for its own."""
+    ours = try_read("/proc/self/cgroup")
+    for pid in family.descendants():
+        if try_read(f"/proc/{pid}/cgroup") != ours:
+            send_signal(pid, number)
 
 
 def _tell(control: socket.socket, *numbers: int) -> None:

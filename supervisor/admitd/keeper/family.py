@@ -8,6 +8,7 @@ import time
 
 from admitd.core.text import printable, to_wire
 from admitd.cpython import signal, socket
+from admitd.host.files import try_read
 from admitd.keeper import process
 
 TYPE_CHECKING = False
@@ -133,6 +134,13 @@ def _child(
         os._exit(code)
 
 
+def send_signal(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except (PermissionError, ProcessLookupError):
+        pass
+
+
 class Family:
     def __init__(self, start: Callable[[socket.socket, socket.socket], int]) -> None:
         """`start` gets both ends of the gate, and returns a child that waits for a line on the second."""
@@ -169,16 +177,25 @@ class Family:
             self.empty = True
         return None if self.exit else stopped
 
+    def descendants(self) -> list[int]:
+        """Parents come before their children."""
+        found = [os.getpid()]
+        for pid in found:
+            try:
+                threads = os.listdir(f"/proc/{pid}/task")
+            except OSError:
+                continue
+            for thread in threads:
+                found += map(int, (try_read(f"/proc/{pid}/task/{thread}/children") or b"").split())
+        return found[1:] or ([] if self.exit else [self.pid])  # a kernel may lack those files
+
     def kill(self) -> None:
         """Kill each child until there is none. A child's pid cannot be reused before it is reaped."""
         try:
             while True:
                 with open(f"/proc/self/task/{os.getpid()}/children", "rb") as children:
                     for pid in children.read().split():
-                        try:
-                            os.kill(int(pid), signal.SIGKILL)
-                        except PermissionError:
-                            pass
+                        send_signal(int(pid), signal.SIGKILL)
                 os.wait()
         except ChildProcessError:
             pass
