@@ -2,7 +2,7 @@
 
 import pytest
 
-from admitd.cli.lines import MAX_LINE, Line, Lines
+from admitd.cli.batch.lines import MAX_LINE, Line, Lines
 from admitd.core.errors import InvalidRequest
 from admitd.protocol.ops import drive
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from admitd.cli import ending
-from admitd.cli.lines import Line, Lines
-from admitd.cli.tally import Tally
+from admitd.cli.batch.lines import Line, Lines
+from admitd.cli.batch.report import Report
 from admitd.core import errors
 from admitd.core.quantities import format_time
 from admitd.keeper.process import signal_pipe
@@ -83,8 +83,8 @@ class Runner:
 
 
 class Batch:
-    def __init__(self, lines: Lines, wanted: "Json", jobs: int | None, tally: Tally, runner: Runner) -> None:
-        self._lines, self._wanted, self._tally, self._runner = lines, wanted, tally, runner
+    def __init__(self, lines: Lines, wanted: "Json", jobs: int | None, report: Report, runner: Runner) -> None:
+        self._lines, self._wanted, self._report, self._runner = lines, wanted, report, runner
         self._most = min(jobs or 1 << 30, max((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // _DESCRIPTORS, 1))
         self._tasks = Tasks()
         self._reading = self._exhausted = False
@@ -99,25 +99,25 @@ class Batch:
     def main(self) -> None:
         for op in (self._watch_signals(), self._follow_printer(), *self._runner.meanwhile()):
             self._tasks.start(op)
-        if self._tally.has_bar:
+        if self._report.has_bar:
             self._tasks.start(self._draw())
         self._feed()
         try:
             drive(self._tasks.run(lambda: self._exhausted and not self._in_flight))
         finally:
             self._runner.close()
-        self._tally.printer.check()
+        self._report.printer.check()
         if self._no_daemon:
             raise self._no_daemon
 
     @property
     def _in_flight(self) -> int:
         """A line counts until its output is written."""
-        return self._tally.waiting + self._tally.running + self._tally.printer.backlog
+        return self._report.waiting + self._report.running + self._report.printer.backlog
 
     def _follow_printer(self) -> Op[None]:
         while True:
-            yield from self._tally.printer.progress()
+            yield from self._report.printer.progress()
             self._feed()
 
     def _watch_signals(self) -> Op[None]:
@@ -131,16 +131,16 @@ class Batch:
     def _on_signal(self, number: int, _: object) -> None:
         for each in self._signals:
             signal.signal(each, signal.SIG_DFL)  # a second one ends the batch at once, and the daemon kills its jobs
-        if self._tally.awaits_reader:  # which may never read, like a pager
+        if self._report.awaits_reader:  # which may never read, like a pager
             raise Interrupted(number)
 
     def _draw(self) -> Op[None]:
         while True:
-            self._tally.refresh()
+            self._report.refresh()
             yield Wait(timeout=0.1)
 
     def _has_room(self) -> bool:
-        return self._tally.waiting + self._tally.printer.backlog < AHEAD and self._in_flight < self._most
+        return self._report.waiting + self._report.printer.backlog < AHEAD and self._in_flight < self._most
 
     def _feed(self) -> None:
         if not self._reading and not self._exhausted and self._has_room():
@@ -150,15 +150,15 @@ class Batch:
     def _read(self) -> Op[None]:
         while self._has_room() and not self._exhausted:
             if line := (yield from self._lines.next()):
-                self._tally.waiting += 1
+                self._report.waiting += 1
                 self._tasks.start(self._job(Item(line, self._wanted, self._on_start)))
             else:
                 self._exhausted = True
         self._reading = False
 
     def _on_start(self) -> None:
-        self._tally.waiting -= 1
-        self._tally.running += 1
+        self._report.waiting -= 1
+        self._report.running += 1
         self._feed()
 
     def _count_down(self, item: Item) -> None:
@@ -172,12 +172,12 @@ class Batch:
             item.wanted = item.wanted | {"deadline": left}
 
     def _job(self, item: Item) -> Op[None]:
-        tally = self._tally
+        report = self._report
         try:
             self._count_down(item)
             outcome, remarks, joined = yield from self._runner.run(item)
         except (errors.ShuttingDown, Unreachable) as error:  # the lines that run need no daemon to finish
-            if isinstance(error, Unreachable) and not (tally.running or tally.has_begun):
+            if isinstance(error, Unreachable) and not (report.running or report.has_begun):
                 raise
             self._no_daemon, self._exhausted = error, True
             outcome, remarks, joined = (
@@ -191,9 +191,9 @@ class Batch:
             outcome, remarks, joined = _NOT_STARTED.get(type(error), "refused"), [error.message], False
         except KeyboardInterrupt:
             if item.started:
-                tally.ended(item.line, "stopped", [], item.output, item.held)
+                report.ended(item.line, "stopped", [], item.output, item.held)
             raise
-        tally.waiting, tally.running = tally.waiting - (not item.started), tally.running - item.started
-        tally.joined += joined
-        tally.ended(item.line, outcome, remarks, item.output, item.held)
+        report.waiting, report.running = report.waiting - (not item.started), report.running - item.started
+        report.joined += joined
+        report.ended(item.line, outcome, remarks, item.output, item.held)
         self._feed()

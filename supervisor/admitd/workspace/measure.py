@@ -10,7 +10,7 @@ from .results import Failed, Kept, Problem, Usage, Why, text
 from .walk import Walk
 
 
-class _Tally(Walk):
+class _Counter(Walk):
     def __init__(self, max_entries: int) -> None:
         super().__init__()
         self.max_entries = max_entries
@@ -44,12 +44,12 @@ class _Tally(Walk):
 
 
 def measure(operation: Measure) -> Usage:
-    tally = _Tally(operation.max_entries)
+    counter = _Counter(operation.max_entries)
     path = absolute(operation.path)
     if stat.S_ISREG((status := os.lstat(path)).st_mode):
-        tally.file("", status)
+        counter.file("", status)
     else:
         with opened(path, HANDLE | os.O_DIRECTORY) as top:
-            tally.count(os.fstat(top))
-            tally.run(top)
-    return Usage(tally.bytes, len(tally.inodes))
+            counter.count(os.fstat(top))
+            counter.run(top)
+    return Usage(counter.bytes, len(counter.inodes))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from admitd.cli import daemons
 from admitd.cli.checks.finding import Finding, Level, sudo
 from admitd.cli.display.words import user
-from admitd.cli.glance import glance
+from admitd.cli.snapshot import fetch_status
 from admitd.client.finder import Finder, NoDaemon
 from admitd.core.errors import AdmitError
 from admitd.daemon.startup import GROUP
@@ -36,7 +36,7 @@ def reach(system: str, patience: float) -> tuple[Json | None, Finding]:
     """Beside a system daemon no private one is started: it would compete with it."""
     chosen = os.environ.get("ADMIT_SOCKET")
     try:
-        status = drive(glance(Finder(start=system == "absent").link(), 20, patience))
+        status = drive(fetch_status(Finder(start=system == "absent").link(), 20, patience))
     except AdmitError as error:
         if isinstance(error, NoDaemon) and system == "denied":
             return None, Finding("daemon", Level.NOTE, "none of yours runs; your first job would start a private one")

@@ -6,8 +6,8 @@ from admitd.cli import calls, daemons
 from admitd.cli.checks import access, host, state
 from admitd.cli.checks.finding import Finding, Level
 from admitd.cli.display import layout
-from admitd.cli.glance import PATIENCE
 from admitd.cli.parse import Arguments
+from admitd.cli.snapshot import PATIENCE
 from admitd.core.text import printable
 from admitd.host import cgroups
 from admitd.protocol import addresses, statefolder

@@ -4,8 +4,8 @@ import time
 
 from admitd.cli import files
 from admitd.cli.display.exposition import exposition
-from admitd.cli.glance import glance
 from admitd.cli.parse import Arguments
+from admitd.cli.snapshot import fetch_status
 from admitd.client.finder import Finder, NoDaemon
 from admitd.protocol.ops import drive
 
@@ -16,7 +16,7 @@ def main(arguments: Arguments) -> int:
     """A timer calls this, so it starts no daemon. A failure is written too, or the last good figures would stand."""
     status = None
     try:
-        status = drive(glance(Finder(start=False).link(), _OLDEST))
+        status = drive(fetch_status(Finder(start=False).link(), _OLDEST))
     except NoDaemon:
         pass  # a private daemon exits when it is idle
     finally:

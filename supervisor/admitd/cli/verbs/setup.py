@@ -13,8 +13,8 @@ from pathlib import Path
 
 from admitd import syscalls
 from admitd.cli import daemons, files, terminal, units
-from admitd.cli.glance import glance
 from admitd.cli.parse import Arguments
+from admitd.cli.snapshot import fetch_status
 from admitd.client.finder import Finder
 from admitd.core.errors import AdmitError
 from admitd.daemon import config
@@ -81,7 +81,7 @@ def _remove(paths: list[Path]) -> None:
     _systemctl("daemon-reload")
     print("the units are removed; admit starts its daemon itself again")
     if was_running:  # its jobs and its queue must not go unwatched
-        drive(glance(Finder(on_notice=terminal.say).link(), 0, PATIENCE))
+        drive(fetch_status(Finder(on_notice=terminal.say).link(), 0, PATIENCE))
 
 
 @contextmanager

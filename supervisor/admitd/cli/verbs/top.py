@@ -14,8 +14,8 @@ from rich.live import Live
 
 from admitd.cli import calls
 from admitd.cli.display.frame import EVERY, frame
-from admitd.cli.glance import glance
 from admitd.cli.parse import Arguments
+from admitd.cli.snapshot import fetch_status
 from admitd.client.finder import Finder
 from admitd.core.errors import AdmitError
 from admitd.core.text import printable
@@ -68,7 +68,7 @@ class _Screen:
         """It starts no daemon, or no `admit shutdown` would last while somebody watches."""
         while True:
             try:
-                self._status, self._away = (yield from glance(Finder(start=False).link(), _FETCHED, 5)), ""
+                self._status, self._away = (yield from fetch_status(Finder(start=False).link(), _FETCHED, 5)), ""
             except AdmitError as error:
                 self._away = printable(error.message)
             memory = self._status["memory"]

@@ -11,8 +11,8 @@ from contextlib import suppress
 import msgspec
 from distributed import Client, Future, KilledWorker
 
+from admitd.cli.batch.report import Report
 from admitd.cli.batching import Item, Runner, Verdict, verdict
-from admitd.cli.tally import Tally
 from admitd.client.spawning import SHELL
 from admitd.core.errors import AdmitError, DeadlineExceeded, NotAdmitted
 from admitd.dask import Hosts, Result
@@ -24,9 +24,9 @@ _CONNECT_WITHIN = 10
 _STOP_WITHIN = 50.0
 
 
-class Spread(Runner):
-    def __init__(self, address: str, tally: Tally) -> None:
-        self._address, self._tally, self._folder = address, tally, os.getcwdb()
+class ClusterRunner(Runner):
+    def __init__(self, address: str, report: Report) -> None:
+        self._address, self._report, self._folder = address, report, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
         self._given_up: dict[Item, AdmitError] = {}
         self._stopping = False
@@ -109,7 +109,7 @@ class Spread(Runner):
                         item.start()
                 has_workers = bool(self._hosts.workers())
                 if had_workers and not has_workers:
-                    self._tally.say(f"{self._address} has no workers; waiting for `dask worker {self._address}`")
+                    self._report.say(f"{self._address} has no workers; waiting for `dask worker {self._address}`")
                 had_workers = has_workers
                 if not has_workers:
                     self._give_up(waiting)

@@ -1,4 +1,4 @@
-"""One look at a daemon, for the verbs that must go on when there is none: top, doctor and metrics."""
+"""The daemon's status, for the verbs that must go on when there is none: top, doctor and metrics."""
 
 from admitd.protocol.link import Dropped, Json, Link, Unreachable
 from admitd.protocol.ops import Op, within
@@ -6,7 +6,7 @@ from admitd.protocol.ops import Op, within
 PATIENCE = 30.0
 
 
-def glance(link: Link, limit: int, patience: float = PATIENCE) -> Op[Json]:
+def fetch_status(link: Link, limit: int, patience: float = PATIENCE) -> Op[Json]:
     """The status. Unlike `Link.call`, this does not wait for a daemon that has gone to come back."""
 
     def ask() -> Op[Json]:

@@ -10,8 +10,8 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from admitd.cli import terminal
-from admitd.cli.lines import Line
-from admitd.cli.printer import Printer
+from admitd.cli.batch.lines import Line
+from admitd.cli.batch.printer import Printer
 from admitd.client.relay import relay
 from admitd.core.quantities import format_time
 from admitd.core.text import shorten, to_wire
@@ -23,7 +23,7 @@ _LISTED = 20  # failed lines that the summary names
 _LAST_OUTPUT = 1.0  # how long an interrupted batch waits for a reader that takes nothing
 
 
-class Tally:
+class Report:
     def __init__(self, total: int | None, *, quiet: bool) -> None:
         self.waiting = self.running = self.joined = 0
         self.printer = Printer()

@@ -1,0 +1,1 @@
+"""`admit batch`: its lines, the window of them that is in flight, where they run, and what is printed."""
