@@ -6,6 +6,7 @@ import os
 
 from admitd import syscalls
 from admitd.cli import calls, ending, terminal
+from admitd.client import pipes
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Run
 from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown
@@ -55,6 +56,8 @@ class Foreground(Run):
     def __init__(
         self, method: str, parameters: Json, command: Command, inherited: list[int], arguments: Arguments
     ) -> None:
+        if method == "Admit":
+            parameters = parameters | pipes.about_streams(0, 1, 2)
         super().__init__(calls.link(), method, parameters, command)
         self._inherited, self._arguments = inherited, arguments
         self._stop_asked = self._end_asked = False

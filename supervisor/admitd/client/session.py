@@ -14,6 +14,7 @@ from admitd.client import logout, request, steps, streams
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Ending
 from admitd.client.piped import PipedRun, Stream
+from admitd.client.pipes import about_streams
 from admitd.client.spawning import SHELL, KeeperServer
 from admitd.core.errors import AdmitError, InvalidRequest, StillRunning
 from admitd.core.text import from_wire
@@ -93,6 +94,12 @@ def parameters_of(options: Mapping[str, Any]) -> Json:
 
 def _about(command: Command) -> Json:
     return request.about_command(command.argv, command.folder or request.current_folder(), command.environment)
+
+
+def _descriptor(number: int, stream: Stream) -> int | None:
+    """None for PIPE, STDOUT and DEVNULL, which are negative."""
+    fd = number if stream is None else stream if isinstance(stream, int) else stream.fileno()
+    return fd if fd >= 0 else None
 
 
 def _wanted(options: Mapping[str, Any]) -> Json:
@@ -176,14 +183,15 @@ class Session:
         if subprocess.STDOUT in (stdin, stdout):
             raise ValueError("only stderr can be STDOUT")
         command = command_of(argv_of(args, shell), cwd, env)
+        pipes = (subprocess.PIPE, subprocess.PIPE) if capture_output else (stdout, stderr)
         if resume is None:
-            method, parameters = "Admit", parameters_of(options) | _about(command)
+            shared = map(_descriptor, range(3), (stdin if input is None else subprocess.PIPE, *pipes))
+            method, parameters = "Admit", parameters_of(options) | _about(command) | about_streams(*shared)
         else:
             method, parameters = (
                 "Resume",
                 parameters_of(options) | {"id": resume, "command": _about(command)["command"]},
             )
-        pipes = (subprocess.PIPE, subprocess.PIPE) if capture_output else (stdout, stderr)
         run = self.piped(method, parameters, command, (stdin, *pipes))
         run.input = input.encode(encoding or "utf-8", errors or "strict") if isinstance(input, str) else input
         try:
