@@ -84,3 +84,8 @@ def test_files_and_closed_streams_are_no_pipes(tmp_path):
     with ExitStack() as files:
         null, file = files.enter_context(open(os.devnull)), files.enter_context(open(tmp_path / "file", "w"))
         assert about_streams(null.fileno(), file.fileno(), 1 << 20) == {}
+
+
+def test_a_daemon_that_does_not_take_the_pipes_still_runs_the_command(daemon, monkeypatch):
+    monkeypatch.setattr("admitd.client.session.about_streams", lambda *_: {"reads": 1, "writes": 2})
+    assert daemon.client().run(["echo", "ran"], capture_output=True).stdout == b"ran\n"

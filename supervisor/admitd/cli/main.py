@@ -36,7 +36,7 @@ def _dispatch(words: list[str]) -> int:
     try:
         status: int = verb.main(arguments)
     except InvalidRequest as error:
-        raise InvalidRequest(arguments.explain(error.message)) from None
+        raise InvalidRequest(arguments.explain(error)) from None
     return status
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from admitd.cli.grammar import RUNS, VERBS
 from admitd.client import request
-from admitd.core.errors import AdmitError
+from admitd.core.errors import AdmitError, InvalidRequest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,11 +56,11 @@ class Arguments:
             given["keep_background"] = False
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
 
-    def explain(self, message: str) -> str:
+    def explain(self, error: InvalidRequest) -> str:
         """The daemon's refusal of a field, in terms of the option that was typed."""
-        field, _, problem = message.removeprefix("invalid ").partition(": ")
-        name = field.partition("[")[0].replace("_", "-")
-        return f"--{name}: {problem}" if name in self.options else message
+        field, _, problem = error.message.partition(": ")
+        name = (error.parameter or field).partition("[")[0].replace("_", "-")
+        return f"--{name}: {problem}" if name in self.options else error.message
 
 
 def usage(name: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from admitd.client.request import token
-from admitd.core.errors import AdmitError, DeadlineExceeded, Lapsed, Requeued
+from admitd.core.errors import AdmitError, DeadlineExceeded, InvalidRequest, Lapsed, Requeued
 from admitd.core.text import from_wire
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Wait, alongside, within
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _LATE = 0.5  # a report that waited this long for a daemon says when the command ended
 _CLEAN_UP = 45.0
+_HINTS = ("reads", "writes")  # nobody asked for these, and a daemon that has outlived an upgrade may not know them
 
 
 class Command:
@@ -140,7 +141,12 @@ class Run:
     def _attempt(self) -> Op[Ending | None]:
         """None if there is to be another."""
         link = self.link
-        reply = yield from link.call(self._method, self._parameters, self.on_update)
+        try:
+            reply = yield from link.call(self._method, self._parameters, self.on_update)
+        except InvalidRequest as error:
+            if error.parameter in _HINTS and self._parameters.pop(error.parameter, None):
+                return None
+            raise
         execution = reply["execution"]
         if reply["joined"]:
             return Ending((yield from self._follow(execution)), None, joined=True)

@@ -15,6 +15,8 @@ class AdmitError(Exception):
 class InvalidRequest(AdmitError):
     """A value is out of range, or two values contradict each other."""
 
+    parameter: "str | None" = None  # the one that the daemon could not decode, if that is the fault
+
 
 class NoSuchExecution(AdmitError):
     """The id is unknown, or its record has expired."""

@@ -46,7 +46,7 @@ async def serve(site: Site, config: Config, activated: list[socket.socket], *, e
         server = Server(listeners, partial(dispatch, daemon), lambda: engine.config.limits, shared=site.system)
         for number in (signal.SIGTERM, signal.SIGINT):
             engine.loop.add_signal_handler(number, daemon.exit.set)
-        engine.loop.add_signal_handler(signal.SIGHUP, _reload, daemon)
+        engine.loop.add_signal_handler(signal.SIGHUP, _reload, daemon, problems)
         gc.freeze()  # a full collection over the modules and a long queue would stall a call for many milliseconds
         server.start()
         notifier.ready()
@@ -85,9 +85,9 @@ async def _open_backend(config: Config, tag: str) -> tuple[Backend, list[Problem
     return Backend(), [problem]
 
 
-def _reload(daemon: Daemon) -> None:
+def _reload(daemon: Daemon, host_problems: list[Problem]) -> None:
     engine = daemon.engine
-    daemon.problems = [problem for problem in daemon.problems if not problem.message.startswith("the config")]
+    daemon.problems = list(host_problems)
     try:
         config = configuration.load(daemon.site.config)
         if config.launch.backend != engine.config.launch.backend:

@@ -45,7 +45,9 @@ class Unreachable(AdmitError):
 
 def _error(name: str, parameters: Json) -> AdmitError:
     if name == "org.varlink.service.InvalidParameter":
-        return InvalidRequest(parameters.get("message") or f"invalid {parameters.get('parameter')}")
+        invalid = InvalidRequest(parameters.get("message") or f"invalid {parameters.get('parameter')}")
+        invalid.parameter = parameters.get("parameter")
+        return invalid
     kind = ERRORS.get(name.removeprefix(f"{INTERFACE}."))
     if kind is None:
         return AdmitError(f"the daemon answered {name} {parameters}; if it is older than this client, restart it")

@@ -64,7 +64,6 @@ class Git:
             if process.returncode:
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - MAX_TEXT // 2))
                 said = text(errors.read()) or f"exit status {process.returncode}"
-                problem = Problem.NO_SPACE if "No space left on device" in said else Problem.GIT
-                raise Failed(problem, f"git {text(arguments[0])}: {said}")
+                raise Failed(Problem.GIT, f"git {text(arguments[0])}: {said}")
             if rest:
                 yield rest
