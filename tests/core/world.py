@@ -3,8 +3,10 @@
 from collections import Counter
 from random import Random
 
+from msgspec.structs import replace
+
 from admitd.core.door import Core
-from admitd.core.events.host import HostRead, Sampled
+from admitd.core.events.host import Configured, HostRead, Sampled
 from admitd.core.events.jobs import Gone, Reported, StopAsked
 from admitd.core.events.requests import Bound, Requested
 from admitd.core.job import durable
@@ -71,6 +73,9 @@ class World:
             self.sample()
             self.advance(seconds, step=seconds / 20)
         self.end(job, exit_code)
+
+    def configure(self, **policy):
+        self.send(Configured(replace(self.core.policy, **policy)))
 
     def stop(self, job, verdict):
         self.send(StopAsked(job, verdict))

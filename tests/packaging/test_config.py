@@ -25,7 +25,8 @@ def test_it_changes_nothing_as_shipped(tmp_path):
 def test_it_has_every_key():
     known = {each.name: each.type for each in msgspec.structs.fields(config.Config)}
     written = tomllib.loads(UNCOMMENTED)
-    known["capabilities"], written["capabilities"] = config.Capability, written["capabilities"]["NAME"]
+    for name, kind in (("capabilities", config.Capability), ("resources", config.Resource)):
+        known[name], written[name] = kind, written[name]["NAME"]
     assert {name: set(keys) for name, keys in written.items()} == {
         name: set(kind.__struct_fields__) for name, kind in known.items()
     }
@@ -33,8 +34,11 @@ def test_it_has_every_key():
 
 def test_its_values_are_the_defaults_unless_it_says_otherwise(tmp_path):
     without_examples = re.sub(r"^# Default: .*\n.*\n", "", UNCOMMENTED, flags=re.MULTILINE)
+    without_examples = without_examples.replace("[resources.NAME]", "")  # it cannot be empty
     assert load(without_examples, tmp_path) == config.Config(capabilities={"NAME": config.Capability()})
 
 
 def test_its_examples_are_valid(tmp_path):
-    assert policy_for(load(UNCOMMENTED, tmp_path), 16 << 30).pool == 12 << 30
+    for alternative in ("count", "items|variable"):
+        text = re.sub(rf"^({alternative}) = .*", "", UNCOMMENTED, flags=re.MULTILINE)
+        assert policy_for(load(text, tmp_path), 16 << 30).pool == 12 << 30

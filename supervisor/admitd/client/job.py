@@ -9,7 +9,7 @@ from admitd.core.errors import AdmitError, DeadlineExceeded, InvalidRequest, Lap
 from admitd.core.text import from_wire
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Wait, alongside, within
-from admitd.protocol.variables import workspace_variables
+from admitd.protocol.variables import job_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,13 +44,13 @@ class Command:
         self.argv, self.environment, self.folder = argv, environment, folder
 
     def placed(self, execution: Json) -> Command:
-        """In the execution's workspaces, if it has any."""
-        if not execution["workspace"]:
+        """In the execution's workspaces, and with the variables that name its items."""
+        items = execution.get("variables")  # a daemon that was started before an upgrade sends none
+        if not (execution["workspace"] or items):
             return self
         worktree = execution["directory"] if execution["workspace"] != execution["scratch"] else None
-        added = {
-            name.encode(): from_wire(path) for name, path in workspace_variables(execution["scratch"], worktree).items()
-        }
+        variables = job_variables(execution["scratch"], worktree, items or {})
+        added = {name.encode(): from_wire(value) for name, value in variables.items()}
         return Command(self.argv, {**self.environment, **added}, from_wire(worktree) if worktree else self.folder)
 
 

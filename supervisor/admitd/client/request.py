@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _SIZES = ("memory", "disk", "io_read", "io_write")
 _TIMES = ("max_wait", "timeout", "deadline")
-_LISTS = ("after", "needs", "uses")
+_LISTS = ("after", "needs", "uses", "lock")
 
 
 def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str) -> Json:
@@ -39,6 +39,8 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
                 raise ValueError(f"{value} is out of range")
             elif isinstance(value, float) and name in _SIZES:
                 value = int(value)
+            elif name == "take":
+                value = _counts(value)
             elif name in _LISTS:
                 value = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
             elif name == "worktree" and value is True:
@@ -55,6 +57,20 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
             raise InvalidRequest(f"{spell(name)}: {error}") from None
         found[name] = value
     return found
+
+
+def _counts(value: object) -> dict[str, object]:
+    """From a mapping, or from one or more of NAME and NAME=N. A name that is given twice counts twice."""
+    if hasattr(value, "items"):
+        return dict(value.items())
+    found: dict[str, int] = {}
+    for each in value if isinstance(value, list | tuple | set | frozenset) else [value]:
+        name, equals, count = each.partition("=") if isinstance(each, str) else ("", "", "")
+        if not name or (equals and not (count.isascii() and count.isdecimal() and len(count) < 18 and int(count))):
+            raise ValueError(f"{each!r} is not NAME or NAME=N with an N of 1 or more; write it like gpu=2")
+        name.encode()
+        found[name] = found.get(name, 0) + int(count or 1)
+    return dict(found)
 
 
 def token() -> str:

@@ -45,6 +45,8 @@ class Options(TypedDict, total=False):
     scratch: bool
     worktree: str | bool | None
     workspace: int | None
+    take: str | Sequence[str] | Mapping[str, int]
+    lock: str | Sequence[str]
     max_wait: str | float | timedelta | None
     timeout: str | float | timedelta | None
     deadline: str | float | timedelta | None

@@ -157,6 +157,19 @@ class Core:
             alert=now < guard.grew + TUNING.alert_for,
         )
 
+    # What is shared by name
+
+    def in_use(self, resource: str) -> int:
+        return self._scheduler.counted.in_use(resource)
+
+    @property
+    def locks_held(self) -> int:
+        return self._scheduler.locks.held
+
+    def held_by(self, uid: int) -> int:
+        """The memory that counts against this user's quota."""
+        return self._scheduler.memory.totals.by_owner.get(uid, 0)
+
     # Disk
 
     def filesystem(self, device: int) -> Filesystem | None:

@@ -1,8 +1,18 @@
 """The figures that the rules work with, resolved from the config and the host."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from admitd.core.quantities import GIB, MIB
+
+
+class Stock(NamedTuple):
+    """One counted resource. With `items`, a job is told in `variable` which of them it has."""
+
+    total: int
+    items: tuple[str, ...] = ()
+    variable: str | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -22,6 +32,14 @@ class Policy(Struct, frozen=True, kw_only=True):
     inode_floor: int | None = None
     workspace_burst: int = 16
     workspace_rate: float = 1
+    resources: dict[str, Stock] = {}
+    quotas: dict[str, int] = {}  # the memory that each "user" and each "tenant" may hold
+
+    def most_for(self, tenant: str | None) -> int:
+        """The most memory that one job could ever hold."""
+        if not self.quotas:
+            return self.pool
+        return min(self.quotas.get("user", self.pool), self.quotas.get("tenant", self.pool) if tenant else self.pool)
 
     @property
     def tolerance(self) -> int:

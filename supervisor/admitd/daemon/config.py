@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -121,6 +122,20 @@ class Capability(Section, frozen=True):
     tenants: tuple[str, ...] | None = None
 
 
+class Resource(Section, frozen=True):
+    count: Annotated[int, Meta(ge=0, le=1 << 40)] | None = None
+    items: tuple[str | int, ...] | None = None
+    variable: str | None = None
+
+
+class Quota(Section, frozen=True):
+    user: Amount | None = None
+    tenant: Amount | None = None
+
+
+_NAMED_SECTIONS: dict[str, type[Section]] = {"capabilities": Capability, "resources": Resource}
+
+
 class Config(Section, frozen=True):
     memory: Memory = Memory()
     pressure: Pressure = Pressure()
@@ -132,6 +147,8 @@ class Config(Section, frozen=True):
     workspaces: Workspaces = Workspaces()
     history: History = History()
     breaker: Breaker = field(default_factory=Breaker)
+    quota: Quota = Quota()
+    resources: dict[str, Resource] = {}
     capabilities: dict[str, Capability] = {}
 
 
@@ -150,6 +167,7 @@ def load(path: str) -> Config:
         for scope in config.breaker.probes:
             if scope != HOST and not re.match(f"({'|'.join(_SCOPE_PREFIXES)}).", scope):
                 raise ValueError(f"[breaker] probes: {scope!r} is no scope; write it as for --uses, like quota:NAME")
+        _check_resources(config.resources)
         if config.queue.lapse <= 0:
             raise ValueError("[queue] lapse must be above 0, or no command could start")
     except FileNotFoundError:
@@ -173,6 +191,29 @@ def load(path: str) -> Config:
     return config
 
 
+def _check_resources(resources: dict[str, Resource]) -> None:
+    variables: dict[str, str] = {}
+    for name, resource in resources.items():
+        where, variable, items = f"[resources.{name}]", resource.variable, list(map(str, resource.items or ()))
+        if not re.fullmatch(r"\w[\w.:-]{0,63}", name):
+            raise ValueError(f"[resources] {name!r} cannot be given to --take; use letters, digits, _ and -")
+        if (resource.count is None) == (resource.items is None):
+            raise ValueError(f'{where} needs either a count, as in count = 4, or items, as in items = ["0", "1"]')
+        for item, times in Counter(items).items():
+            if times > 1:
+                raise ValueError(f"{where} items: {item!r} is there {times} times; list each item once")
+            if not item or "," in item or not item.isprintable():
+                raise ValueError(f'{where} items: {item!r} is not one item; write them like ["0", "1"]')
+        if variable is None:
+            continue
+        if resource.items is None:
+            raise ValueError(f"{where} variable tells a job which items it has, so give items in place of count")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", variable):
+            raise ValueError(f'{where} variable: {variable!r} is no name; write it like "CUDA_VISIBLE_DEVICES"')
+        if (other := variables.setdefault(variable, name)) != name:
+            raise ValueError(f"{where} variable: [resources.{other}] sets {variable} too; give each its own")
+
+
 def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
     """Names that admitd defines may be in any case, and with dashes. Those that the user chose are left alone."""
     if not isinstance(table, dict):
@@ -188,20 +229,33 @@ def _normalise(table: Any, kind: type[Struct], where: str) -> Any:
             raise ValueError(f"unknown key {label!r}; {_suggestion(name, list(types))}")
         if name in found:
             raise ValueError(f"{label!r} is given twice, in different spellings; keep one")
-        if name == "capabilities" and isinstance(value, dict):
-            value = {own: _normalise(rule, Capability, f"[capabilities.{own}]") for own, rule in value.items()}
+        if name in _NAMED_SECTIONS and isinstance(value, dict):
+            value = {own: _named(keys, _NAMED_SECTIONS[name], f"[{name}.{own}]") for own, keys in value.items()}
         elif name == "backend" and isinstance(value, str):
             value = value.lower()
             if value not in get_args(types[name]):
                 raise ValueError(f"{label}: {value!r} is no backend; write auto, process or systemd")
-        elif kind is Config and name != "capabilities":
+        elif kind is Config and name not in _NAMED_SECTIONS:
             value = _normalise(value, types[name], f"[{written}]")
         found[name] = value
     return found
 
 
+def _named(table: Any, kind: type[Struct], where: str) -> Any:
+    """It is checked here, because msgspec's error would not say which of these sections it is about."""
+    table = _normalise(table, kind, where)
+    try:
+        msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        invalid = explain(error)
+        quotes = ", without quotes" if invalid.got == "str" and invalid.path == "count" else ""
+        raise ValueError(f"{where} {invalid.path}: {invalid.problem}{quotes}") from None
+    return table
+
+
 def _suggestion(name: str, known: list[str]) -> str:
-    for section in msgspec.structs.fields(Config):
+    is_misspelled = difflib.get_close_matches(name, known, 1, 0.85)
+    for section in () if is_misspelled else msgspec.structs.fields(Config):
         if name in getattr(section.type, "__struct_fields__", ()):
             return f"it belongs under [{section.name}]"
     near = difflib.get_close_matches(name, known, 1)

@@ -6,9 +6,9 @@ import pwd
 from collections.abc import Callable, Collection
 
 from admitd.core.job.model import Owner
-from admitd.core.policy import Policy, default_guess, default_headroom, default_slots
+from admitd.core.policy import Policy, Stock, default_guess, default_headroom, default_slots
 from admitd.core.quantities import MIB, format_size
-from admitd.daemon.config import Config, ConfigError
+from admitd.daemon.config import Config, ConfigError, Resource
 
 
 def policy_for(config: Config, total: int) -> Policy:
@@ -19,6 +19,11 @@ def policy_for(config: Config, total: int) -> Policy:
     pool = min(memory.pool.of(total) if memory.pool else total, total - headroom)
     if pool < MIB:
         raise ConfigError(f"[memory] pool is {format_size(pool)}, in which nothing can run; raise it")
+    amounts = {"user": config.quota.user, "tenant": config.quota.tenant}
+    quotas = {kind: min(amount.of(pool), pool) for kind, amount in amounts.items() if amount}
+    for kind, size in quotas.items():
+        if size < MIB:
+            raise ConfigError(f"[quota] {kind} is {format_size(size)}, in which nothing can run; leave it out for none")
     return Policy(
         pool=pool,
         headroom=headroom,
@@ -36,7 +41,14 @@ def policy_for(config: Config, total: int) -> Policy:
         inode_floor=config.disk.inode_floor,
         workspace_burst=config.workspaces.burst,
         workspace_rate=config.workspaces.rate,
+        resources={name: _stock(resource) for name, resource in config.resources.items()},
+        quotas=quotas,
     )
+
+
+def _stock(resource: Resource) -> Stock:
+    items = tuple(map(str, resource.items or ()))
+    return Stock(resource.count or len(items), items, resource.variable)
 
 
 def granted(config: Config, owner: Owner, tenant: str | None, needs: Collection[str]) -> set[str]:

@@ -14,7 +14,7 @@ from admitd.protocol import fastjson
 from admitd.protocol.addresses import unix_socket
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Wait, block, drive, within
-from admitd.protocol.variables import workspace_variables
+from admitd.protocol.variables import job_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ class Keeper:
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
         self.argv = [from_wire(word) for word in spec["command"]]
         self.folder = from_wire(orders["worktree"] or spec["cwd"] or "/")
-        added = map("=".join, workspace_variables(orders["scratch"], orders["worktree"]).items())
+        variables = job_variables(orders["scratch"], orders["worktree"], orders.get("variables", {}))
+        added = map("=".join, variables.items())
         pairs = (from_wire(entry).partition(b"=") for entry in [*spec["inherit"]["environment"], *added])
         self.pipe, sink = os.pipe()
         os.set_blocking(self.pipe, False)

@@ -69,6 +69,10 @@ class Execution(Struct, kw_only=True):
     inodes_reserved: int
     inodes_credit: int
     limits: Limits | None = None
+    take: Annotated[dict[str, int], doc("How many of each resource it asked for.")] = {}
+    items: Annotated[dict[str, tuple[str, ...]], doc("Which it was given, of the resources that have items.")] = {}
+    variables: Annotated[dict[str, str], doc("What its command's environment must have, to name those items.")] = {}
+    lock: Annotated[tuple[str, ...], doc("The locks that it asked for.")] = ()
 
     backend: Annotated[str, doc("systemd or process.")]
     enforcement: Annotated[str | None, doc("Of its memory, once it is bound: kernel or sampled.")] = None
@@ -159,6 +163,22 @@ class Problem(Struct, frozen=True):
     fix: str
 
 
+class Resource(Struct):
+    """Something that the config declares for jobs to take."""
+
+    name: str
+    count: int
+    taken: Annotated[int, doc("It can be above `count` after a reload has lowered that.")]
+
+
+class Quota(Struct):
+    """The most memory that each user, and each tenant of a user, may hold."""
+
+    user: int | None = None
+    tenant: int | None = None
+    held: Annotated[int, doc("By the caller's jobs.")] = 0
+
+
 class Status(Struct, kw_only=True):
     """The daemon and the host at a glance."""
 
@@ -177,6 +197,9 @@ class Status(Struct, kw_only=True):
     max_running: int
     memory: Memory
     left_behind: Annotated[list[LeftBehind], doc("The largest first.")] = []
+    resources: list[Resource] = []
+    locks: Annotated[int, doc("How many are held, by all users.")] = 0
+    quota: Annotated[Quota | None, doc("Absent if there is none.")] = None
     pressure: Pressure
     counts: Counts
     open_scopes: int

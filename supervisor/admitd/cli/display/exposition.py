@@ -18,6 +18,10 @@ _MEMORY = {
     "promised": "Memory that is reserved and not yet used.",
     "free": "The most that could be granted now.",
 }
+_RESOURCES = (
+    ("resource_capacity", "count", "How many there are of a resource that the config declares."),
+    ("resource_taken", "taken", "How many of them jobs hold."),
+)
 
 
 def exposition(status: Json | None, now: float) -> bytes:
@@ -68,6 +72,11 @@ def _families(status: Json | None, now: float) -> Iterator[Metric]:
     states = counts | {"running": counts["running"] - counts["paused"]}
     yield _gauges("executions", "Live executions; each is in one state.", "state", states)
     yield _gauge("max_running", "The most jobs that may run at once.", status["max_running"])
+    for name, field, help in _RESOURCES:
+        yield _gauges(name, help, "resource", {each["name"]: each[field] for each in status["resources"]})
+    yield _gauge("locks_held", "Locks that jobs hold.", status["locks"])
+    quotas = {kind: size for kind, size in (status["quota"] or {}).items() if size and kind != "held"}
+    yield _gauges("quota_bytes", "The most memory that each user or tenant may hold.", "kind", quotas)
     oldest = min((each["created"] for each in status["waiting"]), default=now)
     yield _gauge("oldest_waiting_seconds", "The age of the oldest waiting request.", max(now - oldest, 0))
     yield _counters("ended", "Executions that ended since the daemon started.", "outcome", Outcome, status["outcomes"])

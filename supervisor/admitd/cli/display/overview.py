@@ -63,6 +63,17 @@ def counts(status: Json) -> str:
     return ", ".join([f"{each['running']} running", *middle, f"{each['waiting']} waiting"])
 
 
+def sharing(status: Json) -> dict[str, str]:
+    """By label, for a host that has resources, locks or quotas."""
+    taken = [f"{each['name']} {each['taken']} of {each['count']}" for each in status["resources"]]
+    taken += [f"{status['locks']} lock(s)"] if status["locks"] else []
+    found = {"taken": ", ".join(taken)} if taken else {}
+    if quota := status["quota"]:
+        limits = [f"{format_size(quota[kind])} for each {kind}" for kind in ("user", "tenant") if quota[kind]]
+        found["quota"] = f"{', '.join(limits)}; you hold {format_size(quota['held'])}"
+    return found
+
+
 def holding(status: Json) -> int:
     return sum(status["counts"][name] for name in ("running", "reserved", "attention", "leftover"))
 
@@ -142,6 +153,7 @@ def summary(status: Json, now: float, width: int | None) -> list[str]:
     lines = [*flow(heading(status, now), width, "  "), "", f"memory    {bar(memory, min(inner or 60, 60))}"]
     lines += [" " * 10 + line for line in legend(memory, inner)]
     lines += [*hang("pressure  ", gate(status["pressure"]), width), *hang("jobs      ", counts(status), width)]
+    lines += [line for label, text in sharing(status).items() for line in hang(f"{label:<10}", text, width)]
     lines += [line for alert in alerts(status) for line in hang("!         ", alert, width)]
     if running := status["running"]:
         lines += ["", *running_table(running, now, width), *more(holding(status) - len(running))]

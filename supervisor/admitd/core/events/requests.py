@@ -61,7 +61,7 @@ class Reopened(Event, frozen=True):
         for name in ("request", "owner", "caller", "parent", "detached", "spool", "pending", "places"):
             setattr(job, name, getattr(again, name))
         if job.attempt.outcome in FOR_MEMORY:
-            endings.double_room(job, core.registry.policy.pool)
+            endings.double_room(job, core.registry.policy.most_for(job.request.tenant))
         endings.reset(job, now)
         job.created, job.group, job.spent, job.retries, job.ticket = now, (), job.spent + 1, 0, None
         core.registry.effects.append(

@@ -61,7 +61,7 @@ class Event(Struct, frozen=True, gc=False):
 class Blocker(Struct, frozen=True):
     """One reason why a request waits."""
 
-    kind: Annotated[str, doc("pool, memory, guesses, disk, inodes, slots, pressure, paused, queue, after, ...")]
+    kind: Annotated[str, doc("pool, memory, guesses, disk, inodes, slots, resource, lock, quota, pressure, ...")]
     message: Annotated[str, doc("The reason, with its figures.")]
     remedy: Annotated[str, doc("What would end the wait.")]
     needed: int | None = None
@@ -154,6 +154,13 @@ class DiskClaim(Struct, omit_defaults=True):
         return Amount(self.size, self.inodes)
 
 
+class Items(Struct, frozen=True):
+    """What a job has of one resource, and the environment variable that tells it so."""
+
+    names: tuple[str, ...]
+    variable: str | None = None
+
+
 class Grant(Struct, kw_only=True, omit_defaults=True, gc=False):
     """What admission has given to one attempt. It is kept after the release, as a record."""
 
@@ -161,8 +168,17 @@ class Grant(Struct, kw_only=True, omit_defaults=True, gc=False):
     reserved: int = 0
     protected: int = 0  # an elastic job that uses no more than this is never killed for another's sake
     loans: dict[int, int] = {}  # memory, by the ancestor that lent it
+    items: dict[str, Items] = {}  # by resource
+    quotas: dict[str, int] = {}  # the policy's at that time; a lower one does not apply to this attempt
     short_lane: bool = False
     preparing: bool = False  # its workspaces or its keeper are not ready, so it does not lapse
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {each.variable: ",".join(each.names) for each in self.items.values() if each.variable}
+
+    def names(self, resource: str) -> tuple[str, ...]:
+        return self.items[resource].names if resource in self.items else ()
 
 
 class Spent(NamedTuple):

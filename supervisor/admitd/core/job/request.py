@@ -24,6 +24,7 @@ Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Label = Annotated[str, Meta(min_length=1, max_length=256, pattern="^[^\0]*$")]
 Path = Annotated[str, Meta(pattern="^/", max_length=16384)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=32)]
+Counts = Annotated[dict[Label, Size], Meta(max_length=32)]
 
 
 class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -43,6 +44,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     scratch: Annotated[bool, doc("Make a fresh folder for TMPDIR.")] = False
     worktree: Annotated[Label | None, doc("Make a fresh git worktree of this ref, from `cwd`'s repository.")] = None
     workspace: Annotated[Id | None, doc("Use the kept worktree with this id again.")] = None
+    take: Annotated[Counts, doc("How many of each resource that the config declares.")] = {}
+    lock: Annotated[Labels, doc("Of one owner's jobs that name a lock, one runs at a time.")] = ()
     max_wait: Annotated[Seconds | None, doc("Give up after waiting this long; 0 never waits.")] = None
     timeout: Annotated[Seconds | None, doc("Stop the job after it has run this long; pauses do not count.")] = None
     deadline: Annotated[Seconds | None, doc("The same, for waiting and running together.")] = None

@@ -34,12 +34,15 @@ class Resource:
 
     kind = "resource"  # as in a blocker
     outlasts_command = False  # whether the processes that a command leaves running go on holding it
+    narrow = False  # only some requests want each key, so a wait for it must not hold up the others
+    is_load = False  # it is a measure of memory, so the short lane passes it
 
     def __init__(self, registry: "Registry") -> None:
         self.registry = registry
-        self._holders: dict[Hashable, dict[int, int]] = {}
-        self._taken: Counter[Hashable] = Counter()
-        self._held: dict[int, dict[Hashable, dict[int | None, int]]] = {}  # by job, key and lender; None is the host
+        self._amounts: dict[Hashable, dict[int, int]] = {}  # by key and job, with what is borrowed and what is lent
+        self._totals: Counter[Hashable] = Counter()
+        self._keys: dict[int, list[Hashable]] = {}  # by job
+        self._nested: dict[int, Job] = {}  # the holders that may have borrowed
 
     def demand(self, job: Job) -> Mapping[Hashable, int]:
         """How much the job needs of each key."""
@@ -50,7 +53,21 @@ class Resource:
 
     def holders(self, key: Hashable) -> Mapping[int, int]:
         """How much each job holds, less what it has lent."""
-        return self._holders.get(key, {})
+        amounts, lent = self._amounts.get(key, {}), self._lent(key)
+        return {id: amount - lent[id] for id, amount in amounts.items()} if lent else amounts
+
+    def in_use(self, key: Hashable) -> int:
+        """A loan counts once."""
+        return self._totals[key] - self._lent(key).total()
+
+    def held_above(self, key: Hashable, job: Job) -> int:
+        """What the job's ancestors were granted."""
+        return max((self._amounts.get(key, {}).get(above.id, 0) for above in self.registry.ancestors(job)), default=0)
+
+    def free(self, key: Hashable, job: Job) -> int:
+        """How much this job could be given now."""
+        lendable = sum(self.holders(key).get(above.id, 0) for above in self.registry.ancestors(job))
+        return max(self.capacity(key) - self.in_use(key), 0) + lendable
 
     def name(self, key: Hashable) -> str:
         return f"{self.kind} {key}"
@@ -62,15 +79,14 @@ class Resource:
     def check_possible(self, jobs: list[Job]) -> None:
         """Raises NeverFits if no wait could help."""
         for key, amount in self._wanted(jobs).items():
-            if amount > (capacity := self.capacity(key)):
+            if amount > (capacity := self.capacity(key)) and amount > self.held_above(key, jobs[0]):
                 raise NeverFits(f"{amount} of {self.name(key)} can never fit: there are {capacity}. Ask for fewer")
 
     def shortfalls(self, jobs: list[Job], now: float) -> list[Shortfall]:
         """What keeps these from being granted together. It changes nothing."""
         found = []
         for key, amount in self._wanted(jobs).items():
-            lendable = sum(self.holders(key).get(above.id, 0) for above in self.registry.ancestors(jobs[0]))
-            if amount > (free := max(self.capacity(key) - self._taken[key], 0) + lendable):
+            if amount > (free := self.free(key, jobs[0])):
                 found.append(Shortfall(self.blocker(key, amount, free), self, key))
         return found
 
@@ -85,26 +101,30 @@ class Resource:
     def acquire(self, job: Job, now: float) -> None:
         """For a job that has just been granted, or that a restarted daemon has found holding."""
         for key, amount in self.demand(job).items():
-            holders, sources = self._holders.setdefault(key, {}), self._held.setdefault(job.id, {}).setdefault(key, {})
-            holders[job.id] = amount
-            for lender in self.registry.ancestors(job):
-                if part := min(holders.get(lender.id, 0), amount):
-                    sources[lender.id], holders[lender.id], amount = part, holders[lender.id] - part, amount - part
-            sources[None] = amount
-            self._taken[key] += amount
+            self._amounts.setdefault(key, {})[job.id] = amount
+            self._totals[key] += amount
+            self._keys.setdefault(job.id, []).append(key)
+            if job.parent is not None:
+                self._nested[job.id] = job
 
     def release(self, job: Job, now: float) -> None:
         """What the job has lent stays with the borrower, and what it has borrowed goes back."""
-        for key, sources in self._held.pop(job.id, {}).items():
-            holders = self._holders[key]
-            left = holders.pop(job.id)
-            for lender, amount in sources.items():
-                if lender is not None and lender in holders:
-                    holders[lender] += (part := min(amount, left))
-                    left -= part
-            self._taken[key] -= left
-            if not holders:
-                del self._holders[key], self._taken[key]
+        self._nested.pop(job.id, None)
+        for key in self._keys.pop(job.id, ()):
+            self._totals[key] -= self._amounts[key].pop(job.id)
+            if not self._amounts[key]:
+                del self._amounts[key], self._totals[key]
+
+    def _lent(self, key: Hashable) -> Counter[int]:
+        """By lender. Loans follow from who holds what, so they stay right when a lender ends or the daemon restarts."""
+        amounts, lent = self._amounts.get(key, {}), Counter[int]()
+        for job in self._nested.values():
+            if amount := amounts.get(job.id):
+                for lender in self.registry.ancestors(job):
+                    part = min(amounts.get(lender.id, 0) - lent[lender.id], amount)
+                    lent[lender.id] += part
+                    amount -= part
+        return lent
 
     def _wanted(self, jobs: list[Job]) -> Mapping[Hashable, int]:
         return self.demand(jobs[0]) if len(jobs) == 1 else sum((Counter(self.demand(job)) for job in jobs), Counter())

@@ -12,7 +12,7 @@ class Slots(Resource):
 
     @property
     def taken(self) -> int:
-        return self._taken[None]
+        return self.in_use(None)
 
     def demand(self, job: Job) -> Mapping[Hashable, int]:
         return {} if job.weightless or self.registry.joins_running(job) else {None: 1}

@@ -93,8 +93,12 @@ class Admission:
                 self.wants_sample = True
                 return held  # nobody passes a request that may well fit
             # A request that a condition of its own holds back, such as a breaker, is not in line for any resource.
+            if not all(each.resource or each.load for each in shortfalls):
+                continue
+            # Nor is it in line for what all need, such as memory, while it lacks a lock or the like.
+            shortfalls = [each for each in shortfalls if each.resource and each.resource.narrow] or shortfalls
             wanted = {(each.resource, each.key) for each in shortfalls if each.resource}
-            if wanted - lined_up and all(each.resource or each.load for each in shortfalls):
+            if wanted and (wanted := wanted.union(self._narrow_keys(job))) - lined_up:
                 lined_up |= wanted
                 firsts[id] = job.attempt.queued if registry.joins_running(job) else self._firsts.get(id, now)
                 self._stop_passing(job, shortfalls, firsts[id], now)
@@ -115,8 +119,15 @@ class Admission:
                 wanted.append((resource, shortfall.key))
         message = f"execution {first.id} has been first in line for {format_time(now - since)}, so nothing passes it"
         reason = Shortfall(Blocker("queue", message, f"execution {first.id} starts"), load=True)
-        for resource, key in wanted:
-            self._closed.setdefault((resource, key), (first.id, reason._replace(load=resource is self._memory)))
+        for resource, key in (*wanted, *self._narrow_keys(first)):
+            is_load = resource is self._memory or resource.is_load
+            self._closed.setdefault((resource, key), (first.id, reason._replace(load=is_load)))
+
+    def _narrow_keys(self, job: Job) -> list[_Wanted]:
+        """The first in line is kept these even while they are free, or two busy locks could starve it in turn."""
+        return [
+            (resource, key) for resource in self._registry.resources if resource.narrow for key in resource.demand(job)
+        ]
 
     def _passing(self, job: Job) -> list[Shortfall]:
         for (resource, key), (first, reason) in self._closed.items():

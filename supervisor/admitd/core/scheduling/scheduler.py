@@ -16,6 +16,8 @@ from admitd.core.quantities import format_size
 from admitd.core.resources.base import Resource
 from admitd.core.resources.disk import Disk
 from admitd.core.resources.memory import Memory
+from admitd.core.resources.named import Counted, Locks
+from admitd.core.resources.quota import Quota
 from admitd.core.resources.slots import Slots
 from admitd.core.resources.workspaces import Workspaces
 from admitd.core.scheduling.admission import Admission
@@ -30,6 +32,8 @@ class Scheduler:
         self.memory, self.slots = Memory(registry), Slots(registry)
         self.workspaces = Workspaces(registry)
         registry.resources += [self.breaker, self.disk, self.workspaces, self.slots, self.memory]
+        self.counted, self.locks, self.quota = Counted(registry), Locks(registry), Quota(registry, self.memory)
+        registry.resources += [self.counted, self.locks, self.quota]
         registry.resources += (make(registry) for make in more)
         self.admission = Admission(registry, self.memory, self.slots)
         self.guard = Guard(registry, self.memory)
@@ -121,7 +125,7 @@ class Scheduler:
         if retry:
             ended = f"attempt {attempt.number} ended as {attempt.outcome}, with a peak of {format_size(attempt.peak)}"
             job.retries, job.spent = job.retries + 1, job.spent + 1
-            endings.double_room(job, self.registry.policy.pool)
+            endings.double_room(job, self.registry.policy.most_for(job.request.tenant))
             self.requeue(
                 job,
                 detail := f"{ended}; retrying with {format_size(job.fixed or job.least or job.grant.reserved)}",
@@ -133,7 +137,7 @@ class Scheduler:
             self._ended.append(job)
 
     def _may_retry(self, job: Job) -> bool:
-        pool, attempt = self.registry.policy.pool, job.attempt
+        pool, attempt = self.registry.policy.most_for(job.request.tenant), job.attempt
         return (
             attempt.outcome in FOR_MEMORY
             and (attempt.outcome is not Outcome.MEMORY_LIMIT or (job.fixed or pool) < pool)  # or no more room is left

@@ -18,17 +18,26 @@ DEADLOCK_AFTER = 1.0  # the jobs that wait for each other may be about to end
 def refuse_impossible(scheduler: Scheduler, jobs: Iterable[Job], now: float) -> None:
     """End the waits that began under a more generous policy, or on a larger filesystem."""
     for job in {job.group or job.id: job for job in jobs if job.state is State.WAITING}.values():
-        if job.state is State.WAITING:  # an earlier refusal also ends the jobs that were to run after it
-            try:
-                scheduler.check_possible(scheduler.registry.group(job))
-            except NeverFits as error:
-                scheduler.stop(job, Verdict(Outcome.REFUSED, error.message), now)
+        # An earlier refusal also ends the jobs that were to run after it.
+        if job.state is State.WAITING and (found := _impossible(scheduler, [job])):
+            scheduler.stop(*found, now)
+
+
+def _impossible(scheduler: Scheduler, jobs: Iterable[Job]) -> tuple[Job, Verdict] | None:
+    for job in jobs:
+        try:
+            scheduler.check_possible(scheduler.registry.group(job))
+        except NeverFits as error:
+            return job, Verdict(Outcome.REFUSED, error.message)
+    return None
 
 
 def give_up(scheduler: Scheduler, held: list[Held], now: float) -> bool:
     """End one wait that no running job's end will end."""
     short = [each for each in held if any(shortfall.resource for shortfall in each.shortfalls)]
     found = _deadlocked(scheduler, short, now) or _circular(scheduler, now) or _unhelped(scheduler, short, now)
+    # A request that is back in the queue, or that counted on a parent's loan, may have outlived a larger policy.
+    found = found or _impossible(scheduler, (each.job for each in short if each.job.request.take or each.job.retries))
     if found:
         scheduler.stop(*found, now)
     return found is not None

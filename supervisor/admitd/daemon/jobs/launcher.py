@@ -151,6 +151,7 @@ class Launcher:
             "in_service": engine.backend.name == "systemd",
             "worktree": job.directory if job.places.worktree else None,
             "scratch": job.places.scratch,
+            "variables": job.grant.variables,
         }
         started = self._starting.setdefault(job.id, asyncio.Event())
         ended = await engine.backend.start_keeper(job, msgspec.json.encode(orders).decode(), self._spool.files(job))

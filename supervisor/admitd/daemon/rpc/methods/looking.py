@@ -94,6 +94,9 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
             left_behind=memory.residue,
         ),
         left_behind=daemon.watch.residue.sources(),
+        resources=[types.Resource(name, stock.total, core.in_use(name)) for name, stock in policy.resources.items()],
+        locks=core.locks_held,
+        quota=types.Quota(**policy.quotas, held=core.held_by(call.peer.uid)) if policy.quotas else None,
         pressure=types.Pressure(policy.pressure, daemon.stalls.levels, core.closed_gates),
         counts=types.Counts(
             waiting=core.waiting,
