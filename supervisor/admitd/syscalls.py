@@ -34,6 +34,10 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
         _call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
 
 
+def tgkill(pid: int, thread: int, number: int) -> None:
+    _call("tgkill", pid, thread, number)
+
+
 def memfd_create(name: str) -> int:
     if hasattr(os, "memfd_create"):
         return os.memfd_create(name)

@@ -87,7 +87,7 @@ class Daemon:
                 self.watch.follow(job, adopted=True)
         for job in jobs:
             if job.state in BOUND and job.elastic and (job.pauses or job.attempt.cgroup):
-                self.watch.watched[job.id].tree.resume()
+                self.watch.watched[job.id].tree.continue_all()
         for job in jobs:
             self._take_over(job)
         engine.send(Configured(engine.core.policy))

@@ -218,3 +218,11 @@ def status_lines(pid: int, *names: bytes) -> list[list[int]]:
 
 def status_numbers(pid: int, name: bytes) -> list[int]:
     return status_lines(pid, name)[0]
+
+
+def pending_signals(pid: int) -> set[int]:
+    """Those that were sent to the process, and that it would act on if it ran."""
+    text = try_read(f"/proc/{pid}/status") or b""
+    pending, blocked = (int(text.partition(name)[2][:17] or b"0", 16) for name in (b"\nShdPnd:", b"\nSigBlk:"))
+    mask = pending & ~blocked
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}

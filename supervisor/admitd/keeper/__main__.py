@@ -11,6 +11,10 @@ elif sys.argv[1] == "detached-server":
     from admitd.keeper import detached, forking
 
     forking.serve(detached.forked)
+elif sys.argv[1] == "rescuer":
+    from admitd.keeper import rescuer
+
+    rescuer.main()
 else:
     from admitd.keeper import detached
 

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from admitd import syscalls
 from admitd.core.events import Event
 from admitd.core.events.jobs import LimitEscaped, MembersSeen
 from admitd.core.job.model import Holder, Job
@@ -20,7 +19,9 @@ from admitd.host import cgroups, footprint, processes
 from admitd.host.files import try_read, write
 from admitd.host.processes import Stat
 from admitd.host.tmpfs import TmpfsFile
+from admitd.launch import suspension
 from admitd.launch.meter import Meter
+from admitd.launch.rescue import rescue
 from admitd.launch.systemd import SLICE
 
 _OOM_BIAS = 500
@@ -50,6 +51,7 @@ class Tree:
         self.job, self._tell = job, tell
         self._holders = holders
         self._meter = Meter()
+        self._suspension = suspension.Suspension(self._visible)
         self._cgroup = job.attempt.cgroup if job.boot_id == processes.boot_id() else None
         self._keeper = job.attempt.holders[0] if job.attempt.kept else None
         self._unbiased: int | None = None  # while it is biased: the lowest oom_score_adj that it had before
@@ -140,29 +142,26 @@ class Tree:
         if number == signal.SIGKILL and self._cgroup and not self._keeper and not self._holds_daemon():
             write(f"{cgroups.directory(self._cgroup)}/cgroup.kill", "1")
         for stat in self._visible().values():
-            with suppress(OSError):
-                if (pidfd := processes.open_pidfd(stat.holder)) is not None:
-                    try:
-                        syscalls.pidfd_send_signal(pidfd, number)
-                    finally:
-                        os.close(pidfd)
+            suspension.send(stat.holder, number)
 
     def pause(self) -> None:
         if self.job.attempt.members or self._holds_daemon() or not self._freeze("1"):
-            self.send(signal.SIGSTOP)
+            self._suspension.stop()
 
     def resume(self) -> None:
-        if not self._freeze("0") or self.job.attempt.members or self._holds_daemon():
-            self.send(signal.SIGCONT)
+        """It undoes a freeze of the job's unit by somebody else too."""
+        self._freeze("0")
+        self._suspension.resume()
+
+    def continue_all(self) -> None:
+        """Undo whatever an earlier daemon may have stopped."""
+        self._freeze("0")
+        suspension.continue_all(self._visible().values())
 
     def page_out(self) -> None:
         """Blocks until the kernel has moved all that it can to swap."""
         if self._cgroup:
             write(f"{cgroups.directory(self._cgroup)}/memory.reclaim", str(2 * self.job.attempt.use))
-
-    def thaw(self) -> None:
-        """Somebody else may have frozen its unit."""
-        self._freeze("0")
 
     def bias_oom_killer(self, towards: bool) -> None:
         """If the kernel must choose among the elastic jobs, it should take one that is past its reservation."""
@@ -225,7 +224,15 @@ class Tree:
         return self._cgroup is not None and cgroups.path_of(os.getpid()) == self._cgroup
 
     def _freeze(self, value: str) -> bool:
-        return self._cgroup is not None and write(f"{cgroups.directory(self._cgroup)}/cgroup.freeze", value)
+        if self._cgroup is None:
+            return False
+        path = f"{cgroups.directory(self._cgroup)}/cgroup.freeze"
+        if value == "1":
+            rescue().add(path)
+        is_written = write(path, value)
+        if value == "0":
+            rescue().remove(path)
+        return is_written
 
     def _cgroup_cpu(self) -> float:
         return ((self._cgroup and cgroups.counter(self._cgroup, "cpu.stat", b"usage_usec")) or 0) / 1e6

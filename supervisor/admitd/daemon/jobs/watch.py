@@ -145,6 +145,8 @@ class Watch:
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
+            if job.pauses:
+                watched.tree.resume()  # it may have been killed while it was paused
             self.residue.job_ended(watched.tree, (other.tree for other in self.watched.values()))
         self._engine.send(Gone(job))
 
@@ -266,7 +268,7 @@ class Watch:
                 watched.tree.send(signal.SIGKILL)
             elif watched.kill_at is None:
                 self._terminate(watched)
-            (watched.tree.resume if effect.job.pauses else watched.tree.thaw)()
+            watched.tree.resume()
             watched.pause = 0.002
             self.review(effect.job)
 
