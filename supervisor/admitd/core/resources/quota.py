@@ -35,6 +35,18 @@ def accounts_of(job: Job) -> list[Account]:
     return [] if job.weightless else [Account(uid)] if tenant is None else [Account(uid), Account(uid, tenant)]
 
 
+def kept_for_leader(members: list[Member], limit: int) -> tuple[Member | None, int]:
+    """The largest job that still grows, and the part of the quota that is kept so that it at least can finish."""
+    growing = [each for each in members if not each.fixed and each.rank != LASTING]
+    growing = [each for each in growing if each.paused is not None or not each.is_flat_for(TUNING.trim_after)]
+    leader = max(growing, key=lambda member: (member.use, -member.id), default=None)
+    if leader is None or leader.use >= limit:
+        return None, 0
+    whole = limit - sum(each.held for each in members) + sum(each.held for each in growing)
+    peak = int(whole * TUNING.unknown_share) if leader.probing else leader.estimate.reach
+    return leader, max(max(peak, ahead(leader.use)) - leader.held, 0)
+
+
 class Quota(Resource):
     """A key is an Account."""
 
@@ -79,11 +91,14 @@ class Quota(Resource):
         found, parents = [], self.registry.ancestors(jobs[0])[:1]
         for key, least in self._wanted(jobs).items():
             account, limit, needed = cast("Account", key), self.capacity(key), least
+            room = limit - sum(self.holders(key).values())
             if len(jobs) == 1 and jobs[0].elastic and self._may_wait(account, jobs[0]):
                 estimate = self._memory.estimate(jobs[0])
                 expected = estimate.peak if estimate.basis is Basis.LEARNED else estimate.mean
                 needed = min(max(expected, jobs[0].least, least), limit)
-            room = max(limit - sum(self.holders(key).values()), 0)
+                leader, kept = kept_for_leader(self.members(account), limit)
+                room -= max(leader.held + kept - _expected(leader), 0) if leader else 0
+            room = max(room, 0)
             if any(account in accounts_of(parent) for parent in parents):
                 room += self._memory.offer(jobs, now).borrowed
             if needed > room:
