@@ -1,20 +1,31 @@
-"""The job mixes of the packing benchmark, for a 3 GiB line. The tests of core play them on a simulated clock."""
+"""The job mixes of the packing benchmark, for a 3 GiB line. The tests also play them on a simulated clock."""
 
 from random import Random
 from typing import NamedTuple
 
+from admitd.simulation.trace import Task
+
 LINE = 3 << 30
+INTERPRETER, START_UP, MEBIBYTES_A_SECOND = 4, 0.02, 2000  # of the benchmark's worker
 
 
 class Work(NamedTuple):
     mebibytes: int
     grow: float  # seconds; 0 is as fast as the machine can
     hold: float
+    sleep: float = 0  # before it allocates anything
 
 
 def mostly_small(random: Random) -> list[Work]:
     jobs = [Work(random.randint(30, 90), 0, random.uniform(1.5, 2.5)) for _ in range(43)]
     jobs += [Work(random.randint(700, 900), 0, random.uniform(1.5, 2.5)) for _ in range(5)]
+    return random.sample(jobs, len(jobs))
+
+
+def late_starters(random: Random) -> list[Work]:
+    """The large jobs look like the smallest at first."""
+    jobs = [Work(random.randint(15, 120), random.uniform(0, 0.5), random.uniform(1, 3)) for _ in range(56)]
+    jobs += [Work(random.randint(650, 950), 0, random.uniform(0.5, 1.5), random.uniform(0.5, 1.5)) for _ in range(4)]
     return random.sample(jobs, len(jobs))
 
 
@@ -39,4 +50,15 @@ def shrunk(jobs: list[Work]) -> list[Work]:
     return [Work(job.mebibytes // 10, 0, 0.2) for job in jobs]
 
 
-MIXES = {mix.__name__: mix for mix in (mostly_small, all_large, slow_growth, tenfold, most_of_the_pool)}
+def as_trace(jobs: list[Work]) -> list[Task]:
+    def task(index: int, work: Work) -> Task:
+        busy, idle = work.mebibytes / MEBIBYTES_A_SECOND, START_UP + work.sleep
+        seconds = idle + work.grow + busy + work.hold
+        grown = (min(max(seconds * point / 100 - idle, 0) / (work.grow + busy), 1) for point in range(1, 101))
+        memory = tuple(INTERPRETER + share * work.mebibytes for share in grown)
+        return Task(("python3", "worker.py", f"job{index}"), seconds, memory, cores=(START_UP + busy) / seconds)
+
+    return [task(*each) for each in enumerate(jobs)]
+
+
+MIXES = {mix.__name__: mix for mix in (mostly_small, late_starters, all_large, slow_growth, tenfold, most_of_the_pool)}

@@ -20,7 +20,8 @@ from tests.harness import MIB, PROGRAMS
 
 WORKER = """
 import sys, time
-size, grow, hold = map(float, open(sys.argv[1]).read().split())
+size, grow, hold, sleep = map(float, open(sys.argv[1]).read().split())
+time.sleep(sleep)
 held = []
 for _ in range(int(size)):
     held.append(b"x" * (1 << 20))

@@ -53,8 +53,9 @@ def test_failures_are_named_and_do_not_stop_the_rest(daemon):
 def test_a_job_that_never_starts_keeps_its_own_outcome(daemon):
     assert "1 blocked" in daemon.admit("batch", "--needs", "gpu", jobs(daemon, "true"), status=1).stderr
     with daemon.client().reserve(memory="1G"):
-        assert "1 refused" in daemon.admit("batch", "--max-wait", "0", "jobs", status=1).stderr
-        assert "1 deadline-exceeded" in daemon.admit("batch", "--deadline", "0.1", "jobs", status=1).stderr
+        assert "1 refused" in daemon.admit("batch", "-m", "9M", "--max-wait", "0", "jobs", status=1).stderr
+        late = daemon.admit("batch", "-m", "9M", "--deadline", "0.1", "jobs", status=1)
+        assert "1 deadline-exceeded" in late.stderr
 
 
 def test_what_is_wrong_for_every_line_is_said_once(daemon):

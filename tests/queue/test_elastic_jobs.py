@@ -25,7 +25,7 @@ while True:
 
 def grower(site, name, mebibytes, *options):
     (site.work / name).write_text(str(mebibytes))
-    client = site.spawn("run", *options, "--", *python(OBEDIENT), name)
+    client = site.spawn("run", *options, "--", *python(f"# {name}{OBEDIENT}"), name)
     id = eventually(
         lambda: [
             each["id"] for each in site.call("List")["executions"] if each["command"][-1] == name and each["holders"]
@@ -73,7 +73,7 @@ def test_a_job_grows_past_its_guess_and_the_next_run_reserves_what_it_needed(sit
 def test_refused_growth_pauses_a_job_until_room_returns(site):
     fixed, largest, second, id = one_paused(site)
     (site.work / "second").write_text("150")
-    assert "paused" in [blocker["kind"] for blocker in site.call("Plan", memory=MIB)["blockers"]]
+    assert [each["kind"] for each in site.show(id)["blockers"]] == ["guesses"]
     (site.work / "fixed").unlink()
     eventually(lambda: site.show(id)["memory_credit"] > 150 * MIB)
     for name in ("largest", "second"):
@@ -99,7 +99,7 @@ def test_a_daemon_that_is_killed_leaves_no_job_paused_once_it_is_back(site):
 
 
 def test_past_the_line_the_elastic_job_is_evicted_and_the_fixed_one_lives(site):
-    site.start(memory={"pool": "400M", "default": "20M"})
+    site.start(memory={"pool": "400M", "default": "20M", "pause": "1s"})
     fixed = site.submit("-m", "300M", "--", "sleep", "600")
     site.reaches(fixed, "ALLOCATED")
     result = site.admit("run", "--", *hog(300), status=137)

@@ -62,12 +62,12 @@ def test_a_nested_job_borrows_from_its_parent_and_keeps_that_room_after_it(daemo
 
 def test_a_detached_job_that_its_parent_waits_for_and_can_never_spare_is_refused(daemon):
     result = daemon.admit("run", "-m", "1G", "--", "sh", "-c", "admit wait $(admit submit -m 1G true)", status=125)
-    assert "every running job waits for a nested one" in result.stderr
+    assert "every job that holds what it needs waits for a nested one" in result.stderr
 
 
 def test_a_nested_request_that_its_family_can_never_spare_is_refused(daemon):
     result = daemon.admit("run", "-m", "1G", "--", "admit", "run", "-m", "1G", "--", "true", status=125)
-    assert "every running job waits for a nested one" in result.stderr
+    assert "every job that holds what it needs waits for a nested one" in result.stderr
 
 
 def test_why_gives_the_reason_and_what_would_end_the_wait(daemon):

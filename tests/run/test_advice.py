@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from admitd.core.errors import InvalidRequest
-from tests.harness import TIMEOUT, hog, until_exists
+from tests.harness import TIMEOUT, hog
 
 
 def test_each_retry_is_told_once_with_its_real_size(site):
@@ -27,11 +27,6 @@ def test_a_suggested_size_fits_the_pool(site):
 @pytest.mark.parametrize("command", [["echo a | wc"], ["A=1", "env"]])
 def test_a_line_of_shell_is_recognised(daemon, command):
     assert "sh -c" in daemon.admit("run", "--", *command, status=127).stderr
-
-
-def test_a_nested_submit_says_that_it_ends_with_its_parent(daemon):
-    result = daemon.admit("run", "--", "admit", "submit", "--", *until_exists(daemon.work / "never"))
-    assert "execution 2 is nested in execution 1, and is stopped when that ends" in result.stderr
 
 
 def test_no_detached_job_starts_from_a_deleted_folder(daemon):

@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from admitd.host.processes import resident
+from admitd.host import footprint, processes
 from tests.harness import MIB, TIMEOUT, Wire, eventually, hog, python
 from tests.run.support import line, live, newest, one_in
 
@@ -76,9 +76,9 @@ def test_pages_that_forks_share_count_once(shared):
 
 def is_memory(file):
     """The filesystem's type does not tell, because an overlay may lie on tmpfs."""
-    before = resident(os.getpid())[1]
+    before = footprint.of_process(processes.stat(os.getpid())).shared
     with mmap.mmap(file.fileno(), 8 * MIB, prot=mmap.PROT_READ) as mapped:
-        return not any(mapped[::4096]) and resident(os.getpid())[1] - before > 4 * MIB
+        return not any(mapped[::4096]) and footprint.of_process(processes.stat(os.getpid())).shared - before > 4 * MIB
 
 
 @pytest.fixture

@@ -241,7 +241,8 @@ sys.stdin.read()
 
 def test_keyboard_interrupt_withdraws_and_stops(shared):
     code = """
-for call in (lambda: client.reserve(memory="1G"), *[lambda: client.run("echo $$; exec sleep 600", shell=True)] * 2):
+run = lambda: client.run("echo $$; exec sleep 600", shell=True, memory="10M")
+for call in (lambda: client.reserve(memory="1G"), run, run):
     try:
         call()
     except KeyboardInterrupt:

@@ -97,6 +97,14 @@ VERBS = {
     "metrics": Verb(
         "", "print Prometheus metrics", Option("output", "FILE", "replace this file in one step instead", short="o")
     ),
+    "simulate": Verb(
+        "FILE",
+        "play a trace of jobs, or stdin for -, through admission on a simulated host",
+        Option("pool", "SIZE", "the memory that the jobs share"),
+        Option("cores", "N", "the host's cores; without this, CPU is not scarce", kind=int),
+        Option("passes", "N", "play it N times, keeping what was learned", kind=int),
+        JSON,
+    ),
     "setup": Verb(
         "",
         "install and enable the user units, so that systemd starts your daemon",

@@ -41,6 +41,16 @@ _decode = msgspec.json.Decoder(Task).decode
 
 
 def read(lines: Iterable[str], source: str) -> list[Task]:
+    try:
+        tasks = _read(lines, source)
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"{source} is not UTF-8 text; save it as UTF-8") from None
+    if not tasks:
+        raise InvalidRequest(f"{source} has no jobs; `admit trace` prints your history in the right form")
+    return tasks
+
+
+def _read(lines: Iterable[str], source: str) -> list[Task]:
     tasks: list[Task] = []
     for number, line in enumerate(lines, 1):
         try:
@@ -54,6 +64,4 @@ def read(lines: Iterable[str], source: str) -> list[Task]:
             raise InvalidRequest(f"{source}, line {number}: {explain(error)}; `admit trace` shows the form") from None
         except (ValueError, RecursionError) as error:
             raise InvalidRequest(f"{source}, line {number}: {error}") from None
-    if not tasks:
-        raise InvalidRequest(f"{source} has no jobs; `admit trace` prints your history in the right form")
     return tasks

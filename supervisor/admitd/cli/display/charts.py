@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from admitd.core.quantities import format_size
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -43,3 +45,14 @@ def area(points: Sequence[tuple[int, int]], top: int, height: int) -> list[str]:
         return USED if eighths >= 4 else PROMISED if covered else " "
 
     return ["".join(cell(*point, row) for point in points) for row in reversed(range(height))]
+
+
+def over_time(sizes: Sequence[int], top: int, height: int, span: str) -> list[str]:
+    """A column for each size, with both axes. `span` labels the end of the time axis."""
+    rows = area([(size, 0) for size in sizes], top, height)
+    labels = {0: format_size(top), height // 2: format_size(top / 2)}
+    return [
+        *(f"{labels.get(index, ''):>7} │{row}".rstrip() for index, row in enumerate(rows)),
+        f"{0:>7} └{'─' * len(sizes)}",
+        f"{'':9}0s{span:>{len(sizes) - 2}}",
+    ]

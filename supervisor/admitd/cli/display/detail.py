@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import count
 
 from admitd.cli.display import charts, words
 from admitd.cli.display.layout import Columns, hang
@@ -19,9 +18,10 @@ def describe(execution: Json, now: float, width: int | None) -> list[str]:
     for label, text in _facts(execution):
         if text:
             lines += hang(f"  {label:<{_LABEL}}", printable(str(text)), width)
+    reasons = [line for each in execution["blockers"] for line in hang("  ", words.blocker(each), width)]
     sections = {
         "memory over time": chart(execution, width),
-        "why it waits": [line for each in execution["blockers"] for line in hang("  ", words.blocker(each), width)],
+        "why it is paused" if execution["paused"] else "why it waits": reasons,
         "steps": _steps(execution),
         "history": _history(execution, width),
         "what to do": next_steps(execution, width),
@@ -103,14 +103,9 @@ def chart(execution: Json, width: int | None) -> list[str]:
     if len(trace) < 2 or not any(trace):
         return []
     top, columns = max(trace), min(max((width or 80) - 10, 12), 100)
-    rows = charts.area([(value, 0) for value in charts.resample(trace, columns)], top, _HEIGHT)
-    labels = {0: format_size(top), _HEIGHT // 2: format_size(top / 2)}
-    span = format_time(len(trace) * execution["trace_step"])
-    return [
-        *(f"{labels.get(index, ''):>7} │{row}".rstrip() for index, row in zip(count(), rows)),
-        f"{0:>7} └{'─' * columns}",
-        f"{'':9}0s{span:>{columns - 2}}",
-    ]
+    return charts.over_time(
+        charts.resample(trace, columns), top, _HEIGHT, format_time(len(trace) * execution["trace_step"])
+    )
 
 
 def _moment(time: float) -> datetime:

@@ -1,7 +1,7 @@
 """admit why. The reasons are the scheduler's own; nothing is decided again here."""
 
 from admitd.cli import calls, ending
-from admitd.cli.display import detail, layout, words
+from admitd.cli.display import layout, words
 from admitd.cli.parse import Arguments
 from admitd.core.text import printable
 from admitd.protocol.link import Json
@@ -44,8 +44,7 @@ def explain(execution: Json, width: int | None) -> list[str]:
         verdict = f"waits, number {execution['position']} in the queue" if execution["position"] else "waits"
         reasons = [words.blocker(each) for each in execution["blockers"]]
     elif execution["paused"]:
-        verdict = "is paused until other jobs release memory"
-        reasons = [pause["detail"]] if (pause := detail.last_event(execution, "paused")) else []
+        verdict, reasons = "is paused", [words.blocker(each) for each in execution["blockers"]]
     else:
         outcome = f", {execution['outcome']}" if execution["outcome"] else ""
         verdict = f"does not wait: it is {execution['state']}{outcome}"

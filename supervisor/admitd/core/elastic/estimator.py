@@ -46,7 +46,8 @@ class _Siblings(NamedTuple):
     shown: int = 0
     typical: int = 0
     outgrown: bool = False
-    unproven: int = 0  # how many more of them are still growing than have settled
+    running: int = 0
+    settled: int = 0
 
 
 _EVERYDAY = Estimate(
@@ -85,10 +86,14 @@ class Estimator:
         if learned and shown <= learned.peak and any(run.complete for run in self.histories[own or 0].runs):
             siblings = self._siblings.get(kind.closest or 0)
             return learned._replace(doubtful=True) if siblings and siblings.outgrown else learned
-        found = _EVERYDAY if kind.everyday else self._of_relatives(kind, pool) or Estimate(Basis.NOTHING, 0, default)
+        found = (
+            _EVERYDAY
+            if kind.everyday
+            else self._of_relatives(kind, default, pool) or Estimate(Basis.NOTHING, 0, default)
+        )
         if shown > found.peak / TUNING.margin:
             found = found._replace(peak=_reach(shown, TUNING.spread_unseen, pool), short=False)
-        if learned and learned.mean >= found.mean and shown <= learned.peak:
+        if learned and learned.peak >= found.mean and shown <= learned.peak:
             return learned._replace(peak=max(learned.peak, found.peak))  # runs that were cut short give a lower bound
         return found._replace(short=False) if learned and not learned.short else found
 
@@ -102,7 +107,7 @@ class Estimator:
             _, reserved, shown, outgrown = zip(*group, strict=True)
             settled = [size for size in shown if size]
             typical = ahead(median_low(settled)) if settled else median_low(reserved)
-            self._siblings[key] = _Siblings(max(shown), typical, any(outgrown), len(group) - 2 * len(settled))
+            self._siblings[key] = _Siblings(max(shown), typical, any(outgrown), len(group), len(settled))
         for key in earlier.keys() | groups.keys():
             if earlier.get(key) != self._siblings.get(key):
                 self._by_key.pop(key, None)
@@ -111,7 +116,7 @@ class Estimator:
         """Count a job that no sample has seen yet."""
         for key in kind.lineage or kind.exact[:1]:
             siblings = self._siblings.get(key, _Siblings(typical=reserved))
-            self._siblings[key] = siblings._replace(unproven=siblings.unproven + 1)
+            self._siblings[key] = siblings._replace(running=siblings.running + 1)
             self._by_key.pop(key, None)
 
     def learn(self, kind: Kind, run: Run) -> dict[int, History | None]:
@@ -155,29 +160,45 @@ class Estimator:
         )
         return estimate
 
-    def _of_relatives(self, kind: Kind, pool: int) -> Estimate | None:
+    def _of_relatives(self, kind: Kind, default: int, pool: int) -> Estimate | None:
         """A script that has not run before is expected to be like the heaviest of its programs."""
-        own = self._of_lineage(kind.lineage or kind.exact[:1], pool)
-        parts = [self._of_lineage(lineage, pool) for lineage in kind.parts]
+        own = self._of_lineage(kind.lineage or kind.exact[:1], default, pool)
+        parts = [self._of_lineage(lineage, default, pool) for lineage in kind.parts]
         if (own and own.basis is Basis.RELATIVES) or not any(parts):
             return own
-        heaviest = max(filter(None, parts), key=lambda estimate: estimate.peak)
+        heaviest = max(filter(None, parts), key=lambda estimate: estimate.peak or estimate.mean)
         return heaviest._replace(short=all(part and part.short for part in parts))
 
-    def _of_lineage(self, lineage: Lineage, pool: int) -> Estimate | None:
-        """Finished runs of wider relatives say more than siblings that have only just started."""
-        known = (key for key in lineage if key in self.histories or self._siblings.get(key, _Siblings()).shown)
-        key = next(known, next((key for key in lineage if key in self._siblings), None))
+    def _of_lineage(self, lineage: Lineage, default: int, pool: int) -> Estimate | None:
+        """The closest relatives that have ended or settled; or else siblings that have only just started."""
+        keys = [key for key in lineage if key == lineage[0] or self._are_alike(key)]
+        known = (key for key in keys if key in self.histories or self._siblings.get(key, _Siblings()).shown)
+        key = next(known, next((key for key in keys if key in self._siblings), None))
         if key is None:
-            return None
+            return self._of_namesakes(lineage[-1], default) if lineage else None
         if key not in self._by_key:
             self._by_key[key] = self._of_group(self.histories.get(key), self._siblings.get(key, _Siblings()), pool)
         return self._by_key[key]
 
+    def _are_alike(self, key: int) -> bool:
+        """Whether all runs of a program say something about a new subcommand of it. Those of `python` do not."""
+        if history := self.histories.get(key):
+            peaks = [run.peak for run in history.runs]
+            return len(peaks) >= TUNING.alike_from and max(peaks) <= with_margin(2 * min(peaks))
+        return self._siblings.get(key, _Siblings()).running >= TUNING.alike_from
+
+    def _of_namesakes(self, key: int, default: int) -> Estimate | None:
+        """Other uses of the same program may lower the guess, and may show that it is short. They bound nothing."""
+        if (history := self.histories.get(key)) is None or not history.completed:
+            return None
+        typical = sorted(history.runs, key=lambda run: run.peak)[(len(history.runs) - 1) // 2]
+        return Estimate(Basis.NOTHING, 0, min(typical.mean, default), short=_is_short(typical.peak, typical.seconds))
+
     @staticmethod
     def _of_group(history: History | None, siblings: _Siblings, pool: int) -> Estimate:
         # The first to end or settle tend to be the smallest, so they say little about many that are still growing.
-        doubtful = siblings.outgrown or siblings.unproven > (history.completed if history else 0)
+        seen = siblings.settled + (history.completed if history else 0)
+        doubtful = siblings.outgrown or siblings.running - siblings.settled > seen
         if history is None or not history.completed:
             largest = max(siblings.shown, history.largest if history else 0)
             peak = _reach(largest, TUNING.spread_unseen, pool) if siblings.shown else 0

@@ -9,7 +9,7 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from admitd.core.elastic.estimator import Estimate, ahead, with_margin
+from admitd.core.elastic.estimator import Basis, Estimate, ahead, with_margin
 from admitd.core.elastic.member import LASTING, UNSURE, Member, due_of, rank_of
 from admitd.core.elastic.order import Claim, Kept, Order
 from admitd.core.elastic.tuning import TUNING
@@ -21,6 +21,7 @@ class Cause(StrEnum):
     FULL = "full"  # the memory is not there
     KEPT = "kept"  # it is kept for another job to reach its expected peak
     PROBING = "probing"  # it is kept for the largest job of unknown size
+    UNPROVEN = "unproven"  # it is kept in case the estimates from relatives are too low
     PEAK = "peak"  # the request could not reach its own expected peak
     PAUSED = "paused"  # a paused job waits for it
 
@@ -46,6 +47,7 @@ class _Snapshot(NamedTuple):
     claims: dict[int, Claim]  # by group
     leader: Member | None  # the largest of the probing members
     probing: int  # what those hold together
+    unproven: int  # what is held by growing jobs that have no learned size
     owed: int  # what jobs that are still growing lack to their expected mean
     lasting: int  # what is held by work that is not expected to end
 
@@ -110,6 +112,10 @@ class Growth:
             room -= self._kept_for_leader(room).size
             if (added := min(size, now.leader.held)) > room:  # a larger newcomer would take the leader's place
                 return Obstacle(Cause.PROBING, added, room, now.leader.id)
+        if now.unproven and estimate.basis is not Basis.LEARNED and size < estimate.peak and not estimate.short:
+            room = int((free + now.unproven) * TUNING.unproven_share) - now.unproven
+            if size > room:
+                return Obstacle(Cause.UNPROVEN, size, room)
         # Work of this request's class can come and go freely if even its end would not let a paused job go on.
         turnover = now.order.returned_before(claim._replace(due=inf, need=_LAST)) + size
         for member in self.paused.values():
@@ -129,7 +135,7 @@ class Growth:
     def steer(self, free: int, leeway: int, patience: float, now: float) -> list[Ruling]:
         """The members that are near or past their reservations, each with what it gets.
 
-        `leeway` is how far the first in the finishing order may go past what is free.
+        `leeway` is how far the first in the finishing order may go past what is free, once it has waited `patience`.
         """
         snapshot = self._now()
         near = TUNING.smallest // 4
@@ -144,14 +150,18 @@ class Growth:
         for member in self.members.values() if largest else ():
             if member.kind.closest in largest and member.probing:
                 largest[member.kind.closest] = max(largest[member.kind.closest], member.use)
-        rulings, probing, first = [], snapshot.probing, snapshot.order.first_in_need
+        rulings: list[Ruling] = []
+        probing = snapshot.probing
         for member in asking:
             obstacle = self._room_of(member, free, probing)
             use = member.use + member.swapped
             step = use if member.leftover else ahead(use)
-            if member.group == first and use <= member.estimate.peak and not member.swapped:
+            is_first = not rulings and member.group in snapshot.claims and obstacle.other is None
+            if is_first and not member.swapped:
                 # The others pause a little past their reservations, and that must not stall the one they all wait for.
-                obstacle = obstacle._replace(available=max(obstacle.available, min(free + leeway, step - member.held)))
+                member.overdraws |= member.paused is not None and now - member.paused >= patience
+                overdraft = min(free + leeway * member.overdraws, step - member.held)
+                obstacle = obstacle._replace(available=max(obstacle.available, overdraft))
             elif member.paused is not None:  # with less, it would soon be paused again
                 step = max(ahead(use), min(int(use * (1 + TUNING.step)), member.estimate.reach))
             # Room that is spread over many siblings lets none of them finish, so those that are ahead take their fill.
@@ -164,7 +174,7 @@ class Growth:
             is_short = use > size + TUNING.smallest * member.leftover
             obstacle = obstacle._replace(needed=max(step - member.held, 0))
             rulings.append(Ruling(member, max(size, member.reserved), is_short, obstacle if is_short else None))
-        return self._bound_pauses(rulings, patience, now)
+        return self._bound_pauses(rulings, free > -leeway, patience, now)
 
     def _place(self, member: Member) -> Claim:
         claim = self._now().claims.get(member.group)
@@ -188,13 +198,13 @@ class Growth:
         peak = max(int(whole * TUNING.unknown_share), with_margin(now.leader.peak))
         return Kept(max(peak - now.leader.held, 0), now.leader.id)
 
-    def _bound_pauses(self, rulings: list[Ruling], patience: float, now: float) -> list[Ruling]:
+    def _bound_pauses(self, rulings: list[Ruling], has_leeway: bool, patience: float, now: float) -> list[Ruling]:
         """Nobody is paused in vain, for too long, or without the rest of its group."""
         short = {ruling.member.group for ruling in rulings if ruling.paused}
         running = [m for m in self.members.values() if m.group not in short and m.rank != LASTING] if short else []
         may_return = sum(member.held for member in running)
         will_return = sum(member.held for member in running if member.rank < UNSURE)
-        working = {member.kind.closest for member in running if member.kind.lineage and member.idle < patience}
+        working = [member for member in running if member.idle < patience and not member.fixed]
         for ruling in rulings:
             member, obstacle = ruling.member, ruling.obstacle
             member.lacks, member.forced = 0, member.forced and obstacle is not None
@@ -203,12 +213,15 @@ class Growth:
             waited = 0 if member.paused is None else now - member.paused
             useful = ahead(member.use) - member.use
             is_late = waited >= max(patience, member.work) and will_return < useful
-            if is_late and member.kind.closest in working:
-                is_late = waited >= TUNING.sibling_wait
+            if is_late:
+                is_late = all(
+                    waited >= _worth_waiting(member, other, waited) for other in working if other.held >= useful
+                )
             member.forced |= is_late or may_return < useful
-            if member.forced or now < member.spared_until:
+            is_needless = has_leeway and will_return < useful and may_return < member.use * TUNING.small_share
+            if member.forced or is_needless or now < member.spared_until:
                 short.remove(member.group)
-                if member.forced and member.rank != LASTING:
+                if (member.forced or is_needless) and member.rank != LASTING:
                     may_return += member.held
                     will_return += member.held  # it now ends or is evicted, so the others can wait for that
             elif obstacle.cause is not Cause.PROBING:
@@ -222,11 +235,12 @@ class Growth:
     def _now(self) -> _Snapshot:
         if self._snapshot is None:
             claims: dict[int, Claim] = {}
-            leader, probing, owed, lasting = None, 0, 0, 0
+            leader, probing, unproven, owed, lasting = None, 0, 0, 0, 0
             for member in self.members.values():
                 held = member.held
-                if member.estimate.peak and not (member.fixed or member.shown or member.rank == LASTING):
-                    owed += 0 if member.is_flat_for(TUNING.trim_after) else max(member.estimate.mean - held, 0)
+                if member.is_growing and not member.shown:
+                    owed += max(member.estimate.mean - held, 0) if member.estimate.peak else 0
+                    unproven += held if member.estimate.basis is not Basis.LEARNED else 0
                 if member.rank == LASTING:
                     lasting += held
                 elif member.probing:
@@ -238,5 +252,12 @@ class Growth:
                     if other := claims.get(member.group):
                         claim = max(claim, other)._replace(need=need + other.need, held=held + other.held)
                     claims[member.group] = claim
-            self._snapshot = _Snapshot(Order(claims.values()), claims, leader, probing, owed, lasting)
+            self._snapshot = _Snapshot(Order(claims.values()), claims, leader, probing, unproven, owed, lasting)
         return self._snapshot
+
+
+def _worth_waiting(paused: Member, other: Member, waited: float) -> float:
+    """How long a pause may last for a working job of which nothing says when it ends."""
+    if other.kind.lineage and other.kind.closest == paused.kind.closest:
+        return TUNING.sibling_wait  # if that never ends, neither would the paused job
+    return min(other.age - waited, TUNING.stranger_wait) if other.estimate.seconds is None else 0

@@ -115,7 +115,7 @@ class Guard:
 
     def _steer(self, now: float) -> None:
         registry, policy = self._registry, self._registry.policy
-        rulings = self._growth.steer(self._memory.totals.room, policy.tolerance // 2, policy.pause, now)
+        rulings = self._growth.steer(self._memory.totals.room, policy.tolerance * 4 // 5, policy.pause, now)
         for member, size, paused, obstacle in rulings:
             job = registry.jobs[member.id]
             self._reserve(job, size)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from admitd.core.commands import Program, describe
@@ -41,8 +42,8 @@ def _is_everyday(program: Program) -> bool:
 
 def _lineage(uid: int, program: Program) -> Lineage:
     """Code that is given inline, as to `python -c`, counts as a script of its own."""
-    inline = program.arguments[1:2] if program.arguments[:1] in (("-c",), ("-e",)) else ()
-    detail = program.subcommand or "".join(inline)
+    options = takewhile(lambda pair: pair[0].startswith("-"), pairwise(program.arguments))
+    detail = program.subcommand or next((code for option, code in options if option in ("-c", "-e")), "")
     closer = (_key(uid, "subcommand", program.name, detail[:256]),) if detail else ()
     return (*closer, _key(uid, "program", program.name))
 

@@ -42,6 +42,7 @@ class Member(Struct, kw_only=True):
     paused: float | None = None
     lacks: int = 0  # while it is paused: how much more must be free, or 0 if it only waits for a probing job
     forced: bool = False  # its pause has reached its bound, so it runs although it has no room
+    overdraws: bool = False  # it is first in the order, and may use the pool's tolerance
     spared_until: float = 0
 
     @property
@@ -60,6 +61,10 @@ class Member(Struct, kw_only=True):
         is_doubted = estimate.doubtful and estimate.basis is not Basis.LEARNED and not self.shown
         is_doubted = is_doubted and not self.is_flat_for(TUNING.trim_after)
         return not self.fixed and self.rank != LASTING and (self.peak >= estimate.peak or is_doubted)
+
+    @property
+    def is_growing(self) -> bool:
+        return not (self.fixed or self.rank == LASTING or self.is_flat_for(TUNING.trim_after))
 
     @property
     def is_working(self) -> bool:

@@ -39,11 +39,6 @@ class Order:
         """For all the claims. It binds whoever is not expected to give back what it takes."""
         return self._kept[-1]
 
-    @property
-    def first_in_need(self) -> int | None:
-        """The first claim that no end before its own can help."""
-        return next((kept.id for kept in self._kept if kept.size), None)
-
     def kept_before(self, claim: Claim) -> Kept:
         """What a claim takes is missing only for those that end before it."""
         return self._kept[bisect_left(self._claims, claim)]

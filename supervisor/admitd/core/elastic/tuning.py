@@ -17,6 +17,7 @@ class Tuning(NamedTuple):
     spread_unseen: float = 2.5  # a job may reach this many times the largest seen of its kind, before any has ended
     spread_seen: float = 1.2  # what that factor falls toward as more of them end
     mean_share: float = 0.9  # a long job is admitted by its median use, but by no less than this share of its mean
+    alike_from: int = 3  # so many similar runs of a program are evidence about any of its subcommands
     fading: float = 0.98  # each run of a kind shrinks its largest peak and its longest time by this
 
     # The short lane
@@ -26,7 +27,7 @@ class Tuning(NamedTuple):
     everyday_memory: int = 8 * MIB  # what is assumed of `ls` and its likes before they have run
 
     # Growth
-    lead: float = 1 / 24  # a reservation stays this far ahead of use
+    lead: float = 1 / 32  # a reservation stays this far ahead of use
     step: float = 1 / 2  # a paused job is resumed when it can grow by this share, or to its expected peak
     rise: float = 0.05  # a rise of this share, plus `noise`, counts as growth
     noise: int = MIB // 8
@@ -34,10 +35,13 @@ class Tuning(NamedTuple):
     trim_after: float = 0.3  # and for this long before a guessed reservation is given to others,
     settle_after: float = 10.0  # or for this long before its size is evidence about its kind
     unknown_share: float = 0.6  # the share of their room that one of the jobs of unknown size is assumed to need
+    unproven_share: float = 0.7  # how far growing jobs without a learned size may fill their room
+    small_share: float = 1 / 8  # jobs that hold less than this share of a job's use are hardly worth its pause
     time_classes: tuple[float, ...] = (30, 900)  # a job relies only on the end of jobs in its class or a shorter one
     overdue: float = 3.0  # a job is far past its time after this many times the longest run, plus the pause limit
     busy: float = 0.02  # the share of a core from which a job counts as working
     sibling_wait: float = 6 * 3600  # how long a pause may last for a working job of the same kind
+    stranger_wait: float = 3600  # and for one of another kind, though no longer than that job had already run
 
     # Sampling
     fastest: float = 0.01  # the shortest time between two samples

@@ -241,6 +241,9 @@ def explain(obstacle: Obstacle) -> Blocker:
         case Cause.PROBING:
             message = f"needs {needed}, and {left} is left beside the room kept for execution {other}, of unknown size"
             remedy = f"execution {other} ends or stops growing, or other jobs release memory"
+        case Cause.UNPROVEN:
+            message = f"needs {needed}, and {left} is left beside the room kept for new jobs that are still growing"
+            remedy = "those jobs end or stop growing"
         case Cause.PEAK:
             message = f"is expected to reach {needed}, and only {left} is free or held by jobs that end before it"
             remedy = "running jobs release memory"

@@ -1,0 +1,48 @@
+"""The packing benchmark's mixes and the recorded traces on a simulated clock, so that a change of policy shows."""
+
+from pathlib import Path
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from admitd.core.quantities import MIB
+from admitd.simulation import baselines, trace
+from admitd.simulation.host import Host
+from integration.benchmarks.mixes import LINE, MIXES, as_trace, shrunk
+
+TRACES = sorted((Path(__file__).parents[1] / "traces").glob("*.jsonl"))
+
+
+def in_slots(tasks, pool):
+    """The time with as many slots as the largest job allows."""
+    largest = max(task.peak for task in tasks) / MIB
+    return baselines.first_fit([replace(task, declared_mib=largest) for task in tasks], pool, None)
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_every_mix_finishes_near_the_line_and_once_learned_as_fast_as_slots(name):
+    mix, host = MIXES[name](Random(1)), Host(LINE)
+    if name == "tenfold":
+        host.play(as_trace(shrunk(mix)))
+    first, second = host.play(as_trace(mix)), host.play(as_trace(mix))
+    assert (first.evictions, second.evictions, second.pauses) == (0, 0, 0)
+    assert first.peak <= 1.05 * LINE and second.peak <= LINE
+    assert second.seconds <= 1.1 * in_slots(as_trace(mix), LINE)
+
+
+@pytest.mark.parametrize("name", ["mostly_small", "late_starters"])
+@pytest.mark.parametrize("seed", range(3))
+def test_unknown_sizes_pack_three_times_as_tight_as_slots_for_the_largest(name, seed):
+    tasks = as_trace(MIXES[name](Random(seed)))
+    played = Host(LINE).play(tasks)
+    assert 3 * played.seconds <= in_slots(tasks, LINE) and played.peak <= LINE
+
+
+@pytest.mark.parametrize("path", TRACES, ids=lambda path: path.stem)
+def test_real_tools_keep_their_work_in_three_times_their_largest_peak(path):
+    tasks = trace.read(path.read_text().splitlines(), path.name)
+    host = Host(pool := max(3 * max(task.peak for task in tasks), 512 * MIB))
+    first, second = host.play(tasks), host.play(tasks)
+    assert first.seconds_lost <= 0.01 * sum(task.seconds for task in tasks) and second.evictions == 0
+    assert second.peak <= pool and second.seconds <= 1.01 * first.seconds
