@@ -41,9 +41,9 @@ def change(arguments: Arguments, method: str, **parameters: object) -> int:
     return 0
 
 
-def change_each(arguments: Arguments, method: str) -> int:
+def change_each(arguments: Arguments, method: str, ids: list[int]) -> int:
     """The same for several ids. One refusal does not keep the others from being tried."""
-    replies: dict[int, Json | None] = dict.fromkeys(arguments.numbers())
+    replies: dict[int, Json | None] = dict.fromkeys(ids)
     pending, finder, tasks = list(replies)[::-1], Finder(on_notice=terminal.say), Tasks()
 
     def work() -> Op[None]:

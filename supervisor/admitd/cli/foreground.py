@@ -178,7 +178,7 @@ class Foreground(Run):
             numbers = self._caught(signals)
             for number in numbers:
                 child.signal(number)
-            if execution["elastic"] and not {*_ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
+            if not {*_ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
                 yield from _wake(execution["id"])
 
     def _caught(self, signals: int) -> bytes:

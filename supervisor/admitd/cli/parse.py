@@ -39,10 +39,13 @@ class Arguments:
         return self.options.get(name)
 
     def number(self, index: int = 0) -> int:
-        word = self.operands[index]
-        if not (word.isascii() and word.isdecimal() and len(word) < 19 and int(word)):
-            raise UsageError(f"{word!r} is not an id or a pid; {usage(self.verb)}")
-        return int(word)
+        return _number(self.operands[index], self.verb)
+
+    def execution(self, index: int = 0) -> int:
+        return _execution(self.operands[index], self.verb)
+
+    def executions(self) -> list[int]:
+        return [_execution(word, self.verb) for word in self.operands]
 
     def numbers(self) -> list[int]:
         return [self.number(index) for index in range(len(self.operands))]
@@ -54,6 +57,8 @@ class Arguments:
             if "keep_background" in given:
                 raise UsageError("--keep-background and --no-keep-background contradict each other; give one of them")
             given["keep_background"] = False
+        if "after" in given:
+            given["after"] = [_execution(str(word), self.verb) for word in given["after"]]
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
 
     def explain(self, error: InvalidRequest) -> str:
@@ -61,6 +66,21 @@ class Arguments:
         field, _, problem = error.message.partition(": ")
         name = (error.parameter or field).partition("[")[0].replace("_", "-")
         return f"--{name}: {problem}" if name in self.options else error.message
+
+
+def _number(word: str, verb: str) -> int:
+    if not (word.isascii() and word.isdecimal() and len(word) < 19 and int(word)):
+        raise UsageError(f"{word!r} is not an id or a pid; {usage(verb)}")
+    return int(word)
+
+
+def _execution(word: str, verb: str) -> int:
+    """An id, or a name that the daemon is asked about. Digits are always an id."""
+    if not word or word.isdecimal():
+        return _number(word, verb)
+    from admitd.cli import calls
+
+    return int(calls.call("Find", **request.parameters({"name": word}))["id"])
 
 
 def usage(name: str) -> str:
@@ -77,7 +97,8 @@ def parse(words: list[str]) -> Arguments:
     rest.reverse()
     while rest:
         word = rest.pop()
-        if word.startswith("-") and word not in ("-", "--"):
+        is_negative = word[1:].isdecimal() and names[len(found.operands) :] == ["N"]
+        if word.startswith("-") and word not in ("-", "--") and not is_negative:
             _option(found, word, rest, len(names) - len(found.operands))
             continue
         plain = rest[::-1] if word == "--" else [word, *rest[::-1]] if len(found.operands) == before_command else None

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import msgspec
 
 from admitd.client import streams
-from admitd.client.session import Options, Session, Text
+from admitd.client.session import Options, Ref, Session, Text
 from admitd.protocol.ops import Op, Wait
 from admitd.protocol.types import Execution, Notice
 
@@ -135,15 +135,15 @@ class AsyncClient:
     async def reserve_group(self, requests: Iterable[Options]) -> list[AsyncReservation]:
         return [AsyncReservation(self._session, each) for each in await drive(self._session.admit_group(requests))]
 
-    async def follow(self, id: int) -> AsyncIterator[bytes]:
+    async def follow(self, id: Ref, *, tail: int | None = None) -> AsyncIterator[bytes]:
         with closing(self._session.finder.link()) as link:
-            output = streams.Output(link, id, follow=True)
+            output = streams.Output(link, await drive(self._session.find(id)), follow=True, tail=tail)
             while (piece := await drive(output.next())) is not None:
                 yield piece
 
-    async def events(self, id: int | None = None) -> AsyncIterator[Notice]:
+    async def events(self, id: Ref | None = None) -> AsyncIterator[Notice]:
         with closing(self._session.finder.link()) as link:
-            events = streams.Events(link, id)
+            events = streams.Events(link, None if id is None else await drive(self._session.find(id)))
             while (some := await drive(events.next())) is not None:
                 for notice in msgspec.convert(some, tuple[Notice, ...]):
                     yield notice
@@ -155,6 +155,9 @@ class AsyncClient:
     wait = _awaited(Session.wait)
     logs = _awaited(Session.logs)
     stop = _awaited(Session.stop)
+    stop_tenant = _awaited(Session.stop_tenant)
+    pause = _awaited(Session.pause)
+    set_priority = _awaited(Session.set_priority)
     plan = _awaited(Session.plan)
     bind = _awaited(Session.bind)
     transfer = _awaited(Session.transfer)
@@ -163,6 +166,7 @@ class AsyncClient:
     recover = _awaited(Session.recover)
     show = _awaited(Session.show)
     list = _awaited(Session.executions)
+    usage = _awaited(Session.usage)
     status = _awaited(Session.status)
     drain = _awaited(Session.drain)
     shutdown = _awaited(Session.shutdown)

@@ -75,6 +75,7 @@ class Run:
         self._running: Child | None = None
         self._attempted: Json | None = None  # the daemon may keep this attempt's budget until it hears how it ended
         self._end: Exit | None = None
+        self._keeps_accounts = False
         self._may_retry = method == "Resume" or bool(parameters.get("retry"))
         self._input: Input | None = None
         self._deadline: float | None = time.monotonic() + parameters["deadline"] if "deadline" in parameters else None
@@ -87,6 +88,7 @@ class Run:
         if isinstance(timeout := self._parameters.get("timeout"), int | float):
             end = time.monotonic() + timeout
             self._time_is_up_at = min(end, self._deadline or end)
+        self._keeps_accounts = "cpu_time" in execution  # a daemon that was started before an upgrade does not
         child.go()
         return (yield from alongside(child.wait(), self._attend(execution["id"]), *self.meanwhile()))
 
@@ -196,12 +198,13 @@ class Run:
 
     def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
         report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})
+        accounts = end.accounts() if end and self._keeps_accounts else {}
 
         def finish() -> Op[Json]:
             yield from self.link.open()
             now = time.clock_gettime(time.CLOCK_BOOTTIME)
             late = {"uptime": end.uptime} if end and now - end.uptime > _LATE else {}
-            return (yield from self.link.call("Finish", own | report | late))
+            return (yield from self.link.call("Finish", own | report | accounts | late))
 
         reply = yield from alongside(finish(), *self.meanwhile())
         execution: Json = reply["execution"]

@@ -3,9 +3,10 @@
 import io
 import os
 import subprocess
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -13,6 +14,7 @@ import msgspec
 from admitd.client import logout, request, steps, streams
 from admitd.client.finder import Finder
 from admitd.client.job import Command, Ending
+from admitd.client.moments import parse_moment
 from admitd.client.piped import PipedRun, Stream
 from admitd.client.pipes import about_streams
 from admitd.client.spawning import SHELL, KeeperServer
@@ -21,11 +23,13 @@ from admitd.core.text import from_wire
 from admitd.protocol.link import Json, Link
 from admitd.protocol.methods import Planned
 from admitd.protocol.ops import Op, within
-from admitd.protocol.types import BreakerScope, Execution, PhaseReport, Status, Workspace
+from admitd.protocol.types import BreakerScope, Execution, PhaseReport, Status, Usage, Workspace
 
 T = TypeVar("T")
 Text = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Args = Text | Sequence[Text]
+Ref = int | str  # an execution's id, or its name
+Since = str | timedelta | datetime | float | None  # a span back from now, or a moment
 
 _IDLE_LINKS = 16
 
@@ -55,7 +59,7 @@ class Options(TypedDict, total=False):
     name: str | None
     key: str | None
     retry: int
-    after: int | Sequence[int]
+    after: Ref | Sequence[Ref]
     needs: str | Sequence[str]
     uses: str | Sequence[str]
     keep_background: bool | None
@@ -111,6 +115,17 @@ def _wanted(options: Mapping[str, Any]) -> Json:
     return found
 
 
+def _moment(since: Since) -> float | None:
+    if isinstance(since, timedelta):
+        return time.time() - since.total_seconds()
+    if isinstance(since, datetime):
+        return since.timestamp()
+    try:
+        return parse_moment(since) if isinstance(since, str) else since
+    except ValueError as error:
+        raise InvalidRequest(f"since: {error}") from None
+
+
 class Session:
     def __init__(self, socket: Text | None) -> None:
         self.finder = Finder(None if socket is None else os.fsdecode(socket))
@@ -139,11 +154,26 @@ class Session:
             link.close()
 
     def call(self, method: str, parameters: Json) -> Op[Json]:
+        parameters = yield from self._with_ids(parameters)
         link = self.take()
         try:
             return (yield from link.call(method, parameters))
         finally:
             self.give_back(link)
+
+    def find(self, id: Ref) -> Op[int]:
+        """The id of the caller's live execution of this name, or else of the latest."""
+        return (yield from self.call("Find", {"name": id}))["id"] if isinstance(id, str) else id
+
+    def _with_ids(self, parameters: Json) -> Op[Json]:
+        found = dict(parameters)
+        if "id" in found:
+            found["id"] = yield from self.find(found["id"])
+        if "after" in found:
+            found["after"] = []
+            for each in parameters["after"]:
+                found["after"].append((yield from self.find(each)))
+        return found
 
     def piped(
         self, method: str, parameters: Json, command: Command, streams: tuple[Stream, Stream, Stream]
@@ -176,7 +206,7 @@ class Session:
         text: bool = False,
         encoding: str | None = None,
         errors: str | None = None,
-        resume: int | None = None,
+        resume: Ref | None = None,
         **options: Unpack[Options],
     ) -> Op[Completed]:
         """As subprocess.run, once the command is admitted. With `resume`, it is that execution's next attempt."""
@@ -194,6 +224,7 @@ class Session:
                 "Resume",
                 parameters_of(options) | {"id": resume, "command": _about(command)["command"]},
             )
+        parameters = yield from self._with_ids(parameters)
         run = self.piped(method, parameters, command, (stdin, *pipes))
         run.input = input.encode(encoding or "utf-8", errors or "strict") if isinstance(input, str) else input
         try:
@@ -235,7 +266,7 @@ class Session:
         return execution
 
     def resume(
-        self, /, id: int, *, detach: bool = False, env: Mapping[Any, Any] | None = None, **streams: Any
+        self, /, id: Ref, *, detach: bool = False, env: Mapping[Any, Any] | None = None, **streams: Any
     ) -> Op[Completed | Execution]:
         """Run an unsettled execution again, in this process's environment: as `run` does, or as `submit` does."""
         if detach:
@@ -244,7 +275,9 @@ class Session:
         recorded = yield from self.show(id)
         in_worktree = recorded.workspace != recorded.scratch
         cwd = from_wire(recorded.cwd) if recorded.cwd and not in_worktree else None
-        return (yield from self.run([*map(from_wire, recorded.command)], cwd=cwd, env=env, resume=id, **streams))
+        return (
+            yield from self.run([*map(from_wire, recorded.command)], cwd=cwd, env=env, resume=recorded.id, **streams)
+        )
 
     def step(
         self, name: str, args: Args, *, shell: bool = False, needs: Sequence[str] = ()
@@ -258,23 +291,34 @@ class Session:
             self.give_back(link)
         return subprocess.CompletedProcess(args, result.returncode, output.getvalue())
 
-    def wait(self, id: int, timeout: float | None = None) -> Op[Execution]:
+    def wait(self, id: Ref, timeout: float | None = None) -> Op[Execution]:
         """Until it has ended or needs attention. After `timeout` it is returned as it is."""
         return self._one("Wait", id=id, timeout=timeout)
 
-    def logs(self, id: int) -> Op[bytes]:
-        """What the log has of a detached job's output so far."""
+    def logs(self, id: Ref, *, tail: int | None = None) -> Op[bytes]:
+        """What the log has of a detached job's output so far, or its last `tail` lines."""
+        id = yield from self.find(id)
         link, pieces = self.take(), []
         try:
-            output = streams.Output(link, id, follow=False)
+            output = streams.Output(link, id, follow=False, tail=tail)
             while (piece := (yield from output.next())) is not None:
                 pieces.append(piece)
         finally:
             self.give_back(link)
         return b"".join(pieces)
 
-    def stop(self, id: int) -> Op[Execution]:
+    def stop(self, id: Ref) -> Op[Execution]:
         return self._one("Stop", id=id)
+
+    def stop_tenant(self, tenant: str) -> Op[list[Execution]]:
+        """Stop all live executions of one of the caller's tenants."""
+        return self._get(list[Execution], "executions", "StopTenant", tenant=tenant)
+
+    def pause(self, id: Ref, *, undo: bool = False) -> Op[Execution]:
+        return self._one("Pause", id=id, undo=undo)
+
+    def set_priority(self, id: Ref, priority: int) -> Op[Execution]:
+        return self._one("SetPriority", id=id, priority=priority)
 
     # For launchers that start their own processes
 
@@ -305,13 +349,13 @@ class Session:
         """Whether such a request would fit now."""
         return msgspec.convert((yield from self.call("Plan", _wanted(options))), Planned)
 
-    def bind(self, id: int, pid: int) -> Op[Execution]:
+    def bind(self, id: Ref, pid: int) -> Op[Execution]:
         return self._one("Bind", id=id, pid=pid)
 
-    def transfer(self, id: int, pid: int) -> Op[Execution]:
+    def transfer(self, id: Ref, pid: int) -> Op[Execution]:
         return self._one("Transfer", id=id, pid=pid)
 
-    def clear(self, id: int, returncode: int | None = None) -> Op[Execution]:
+    def clear(self, id: Ref, returncode: int | None = None) -> Op[Execution]:
         """`returncode` is as in subprocess: negative for a signal."""
         status = {} if returncode is None else {"signal" if returncode < 0 else "exit_code": abs(returncode)}
         return self._one("Clear", id=id, **status)
@@ -323,27 +367,39 @@ class Session:
         except StillRunning:
             return execution
 
-    def cancel(self, id: int) -> Op[Execution]:
+    def cancel(self, id: Ref) -> Op[Execution]:
         return self._one("Cancel", id=id)
 
-    def recover(self, id: int, holder_digest: str, outcome: str, ended: float) -> Op[Execution]:
+    def recover(self, id: Ref, holder_digest: str, outcome: str, ended: float) -> Op[Execution]:
         return self._one("Recover", id=id, holder_digest=holder_digest, outcome=outcome, ended=ended)
 
     # Looking
 
-    def show(self, id: int) -> Op[Execution]:
+    def show(self, id: Ref) -> Op[Execution]:
         return self._one("Show", id=id)
 
-    def executions(self, *, all: bool = False) -> Op[list[Execution]]:
-        """The live executions, or all that are on record."""
+    def executions(
+        self,
+        *,
+        all: bool = False,
+        since: Since = None,
+        tenant: str | None = None,
+        name: str | None = None,
+        last: int | None = None,
+    ) -> Op[list[Execution]]:
+        """The live executions, with `since` also those that have ended since then, or all that are on record."""
         link, found = self.take(), []
         try:
-            pages = streams.Pages(link, all=all)
+            pages = streams.Pages(link, all=all, since=_moment(since), tenant=tenant, name=name, last=last)
             while (page := (yield from pages.next())) is not None:
                 found += msgspec.convert(page, list[Execution])
         finally:
             self.give_back(link)
         return found
+
+    def usage(self, *, since: Since = None, by: str = "name") -> Op[Usage]:
+        """Who used what, by user, tenant or name. The default period is the last day."""
+        return self._get(Usage, "usage", "GetUsage", since=_moment(since), by=by)
 
     def status(self, limit: int = 20) -> Op[Status]:
         return self._get(Status, "status", "GetStatus", limit=limit)
@@ -371,7 +427,7 @@ class Session:
     def scopes(self) -> Op[list[BreakerScope]]:
         return self._get(list[BreakerScope], "scopes", "ListScopes")
 
-    def report_scope(self, id: int, scope: str, *, ok: bool = False, retry_after: float = 0) -> Op[BreakerScope]:
+    def report_scope(self, id: Ref, scope: str, *, ok: bool = False, retry_after: float = 0) -> Op[BreakerScope]:
         """Tell the breaker that something which execution `id` uses has failed, or with `ok` that it works."""
         parameters = {"id": id, "scope": scope, "ok": ok, "retry_after": retry_after}
         return (yield from self._get(list[BreakerScope], "scopes", "ReportScope", **parameters))[0]

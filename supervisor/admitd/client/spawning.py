@@ -20,7 +20,7 @@ from admitd.client.request import current_folder
 from admitd.core.errors import LaunchFailed
 from admitd.keeper import inheritance
 from admitd.keeper.attached import KeptChild, control_pair
-from admitd.keeper.family import GATE, Exit
+from admitd.keeper.family import GATE, Exit, spent_by
 from admitd.keeper.process import PYTHON_IGNORES, inheritable_descriptors
 from admitd.protocol.ops import Op, Wait
 
@@ -116,7 +116,7 @@ class GatedChild:
             _, status, usage = os.wait4(self.pid, 0)
             # The kernel starts a child's peak at its parent's, so a figure within ours says nothing of the command.
             is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            self._exit = Exit(status, usage.ru_maxrss * 1024 if is_its_own else 0)
+            self._exit = Exit(status, usage.ru_maxrss * 1024 if is_its_own else 0, 0, *spent_by(usage))
             with suppress(OSError):
                 if self._gate.recv(1, socket.MSG_DONTWAIT):
                     self._exit.error = errno.ENOENT if self._exit.returncode == 127 else errno.EACCES

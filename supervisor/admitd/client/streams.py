@@ -41,15 +41,18 @@ def _warn(message: str) -> None:
 
 
 class Output:
-    def __init__(self, link: Link, id: int, *, follow: bool, on_gap: Callable[[str], None] = _warn) -> None:
+    def __init__(
+        self, link: Link, id: int, *, follow: bool, tail: int | None = None, on_gap: Callable[[str], None] = _warn
+    ) -> None:
         self._link, self._parameters = link, {"id": id, "offset": 0, "follow": follow}
-        self._on_gap = on_gap
+        self._on_gap, self._first = on_gap, {} if tail is None else {"tail": tail}
         self._size: int | None = None  # without `follow`: a job that writes faster than this reads is not chased
 
     def next(self) -> Op[bytes | None]:
         if self._size and self._parameters["offset"] >= self._size:
             return None
-        reply = yield from self._link.call("Logs", self._parameters)
+        reply = yield from self._link.call("Logs", self._parameters | self._first)
+        self._first = {}
         if self._size is None and not self._parameters["follow"]:
             self._size = reply.get("written")
         self._parameters["offset"] = reply["offset"]

@@ -9,7 +9,7 @@ from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
 import msgspec
 
 from admitd.client import streams
-from admitd.client.session import Options, Session, Text
+from admitd.client.session import Options, Ref, Session, Text
 from admitd.protocol.ops import Op, drive
 from admitd.protocol.types import Execution, Notice
 
@@ -80,17 +80,17 @@ class Client:
         """All of them together, or none."""
         return [Reservation(self._session, each) for each in drive(self._session.admit_group(requests))]
 
-    def follow(self, id: int) -> Iterator[bytes]:
+    def follow(self, id: Ref, *, tail: int | None = None) -> Iterator[bytes]:
         """A detached job's output, until the job ends."""
         with closing(self._session.finder.link()) as link:
-            output = streams.Output(link, id, follow=True)
+            output = streams.Output(link, drive(self._session.find(id)), follow=True, tail=tail)
             while (piece := drive(output.next())) is not None:
                 yield piece
 
-    def events(self, id: int | None = None) -> Iterator[Notice]:
+    def events(self, id: Ref | None = None) -> Iterator[Notice]:
         """What happens to the caller's executions, from the first `next` on; or to one of them, until it ends."""
         with closing(self._session.finder.link()) as link:
-            events = streams.Events(link, id)
+            events = streams.Events(link, None if id is None else drive(self._session.find(id)))
             while (some := drive(events.next())) is not None:
                 yield from msgspec.convert(some, tuple[Notice, ...])
 
@@ -101,6 +101,9 @@ class Client:
     wait = _blocking(Session.wait)
     logs = _blocking(Session.logs)
     stop = _blocking(Session.stop)
+    stop_tenant = _blocking(Session.stop_tenant)
+    pause = _blocking(Session.pause)
+    set_priority = _blocking(Session.set_priority)
     plan = _blocking(Session.plan)
     bind = _blocking(Session.bind)
     transfer = _blocking(Session.transfer)
@@ -109,6 +112,7 @@ class Client:
     recover = _blocking(Session.recover)
     show = _blocking(Session.show)
     list = _blocking(Session.executions)
+    usage = _blocking(Session.usage)
     status = _blocking(Session.status)
     drain = _blocking(Session.drain)
     shutdown = _blocking(Session.shutdown)

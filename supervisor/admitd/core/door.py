@@ -117,7 +117,9 @@ class Core:
 
     @property
     def paused(self) -> list[Job]:
-        return [self.jobs[id] for id in self._scheduler.memory.growth.paused]
+        """For lack of memory, or by hand."""
+        jobs = (self.jobs[id] for id in self._scheduler.memory.growth.members)
+        return [job for job in jobs if job.attempt.paused is not None]
 
     @property
     def calm_room(self) -> int:

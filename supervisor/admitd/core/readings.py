@@ -13,6 +13,8 @@ class Usage(NamedTuple):
     cpu: float = 0.0  # seconds so far
     swapped: int = 0  # the part of `memory` that is in swap
     pageable: bool = False  # the host has swap for the rest, and the job's cgroup can be paged out
+    io_read: int = 0  # bytes so far; 0 if they were not read for this sample
+    io_written: int = 0
 
 
 class Amount(NamedTuple):

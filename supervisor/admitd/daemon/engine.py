@@ -16,6 +16,7 @@ from admitd.core.effects import Changed, Effect, Learned, Recorded, ScopeChanged
 from admitd.core.events import Event
 from admitd.core.events.host import Configured, HostRead, Sampled
 from admitd.core.events.jobs import StopAsked
+from admitd.core.job import accounting
 from admitd.core.job.lifecycle import FINAL
 from admitd.core.job.model import Job, Verdict
 from admitd.daemon.config import Config
@@ -29,6 +30,7 @@ from admitd.daemon.storage.records import Records
 from admitd.host.memory import HostMemory
 from admitd.launch.backend import Backend
 from admitd.ledger.store import Ledger
+from admitd.protocol.types import Totals
 
 E = TypeVar("E", bound=Effect)
 
@@ -48,6 +50,7 @@ class Engine:
         self.records = Records(ledger, self.core.jobs)
         self.happenings: Counter[str] = Counter()
         self.outcomes: Counter[str] = Counter()
+        self.totals = Totals()
         self.tidying: set[int] = set()  # ended executions whose workspaces are being looked at
         self.has_lost_workspace: Callable[[Job], bool] = lambda job: False
         self.before_admitting: list[Callable[[], None]] = []
@@ -175,9 +178,17 @@ class Engine:
         self.happenings[event.what] += 1
         if event.state in FINAL and effect.outcome and event.what.name == event.state.name:
             self.outcomes[effect.outcome] += 1
+            self._add_to_totals(job)
         self.publisher.publish(journal.of_event(effect, self.core))
         self.publisher.announce(effect)
         self.wake(job.id)
+
+    def _add_to_totals(self, job: Job) -> None:
+        totals, spent = self.totals, accounting.spent(job, self.now())
+        totals.cpu_time += spent.cpu
+        totals.io_read += spent.io_read
+        totals.io_written += spent.io_written
+        totals.waited += spent.waited
 
     def _record_scope(self, effect: ScopeChanged) -> None:
         if effect.detail is None:

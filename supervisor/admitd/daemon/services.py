@@ -86,7 +86,9 @@ class Daemon:
             if job.state in BOUND:
                 self.watch.follow(job, adopted=True)
         for job in jobs:
-            if job.state in BOUND and job.elastic and (job.pauses or job.attempt.cgroup):
+            if job.state in BOUND and job.attempt.suspended:
+                self.watch.watched[job.id].tree.pause()
+            elif job.state in BOUND and (job.pauses or (job.elastic and job.attempt.cgroup)):
                 self.watch.watched[job.id].tree.continue_all()
         for job in jobs:
             self._take_over(job)

@@ -44,7 +44,7 @@ def keep(control: socket.socket, family: Family) -> None:
             _tell(control, stopped)
         if family.exit and not told:
             told = True
-            _tell(control, family.exit.status, family.exit.max_rss, family.exit.error)
+            _tell(control, family.exit.status, family.exit.max_rss, family.exit.error, *family.exit.spent)
         if family.empty:
             return
         ready = block(Wait([children, control.fileno()]))

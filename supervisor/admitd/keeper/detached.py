@@ -128,7 +128,7 @@ class Keeper:
         stopped = signal.SIGTERM in signal.sigpending()
         extra = {"attempt": self.orders["attempt"], "stopped": stopped, "lost": self.log.lost, "error": end.error}
         try:
-            self.log.leave_receipt(end.report() | extra | self._oom_counts() | {"uptime": end.uptime})
+            self.log.leave_receipt(end.accounts() | end.report() | extra | self._oom_counts() | {"uptime": end.uptime})
             self._call("Finish", end.report(), patience=0)
         except (AdmitError, OSError):
             os.fdatasync(1)  # the next daemon reads the receipt, perhaps after a reboot

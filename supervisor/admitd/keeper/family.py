@@ -14,15 +14,22 @@ from admitd.keeper import process
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
+    from resource import struct_rusage
     from typing import NoReturn
 
 GATE = 9  # where a shell that holds itself back finds the gate
 
 
+def spent_by(usage: struct_rusage) -> tuple[int, int, int]:
+    """Microseconds of CPU time, and the bytes read from disks and written to them."""
+    return int((usage.ru_utime + usage.ru_stime) * 1e6), usage.ru_inblock * 512, usage.ru_oublock * 512
+
+
 class Exit:
     """How a command ended. `error` is the errno of a failed exec, or minus that of a failed chdir."""
 
-    def __init__(self, status: int, max_rss: int = 0, error: int = 0) -> None:
+    def __init__(self, status: int, max_rss: int = 0, error: int = 0, *spent: int) -> None:
+        self.spent = spent  # as `spent_by` gives it
         self.status, self.max_rss, self.error = status, max_rss, error
         self.interrupted = False  # its caller was asked to end, and passed that on
         self.uptime = time.clock_gettime(time.CLOCK_BOOTTIME)  # when the exit was seen
@@ -37,6 +44,11 @@ class Exit:
         broken = self.error > 0 and self.error != errno.E2BIG
         facts = {"max_rss": self.max_rss, "exec_failed": broken, "interrupted": self.interrupted}
         return {"signal" if code < 0 else "exit_code": abs(code), **facts}
+
+    def accounts(self) -> dict[str, float]:
+        """As further parameters of Finish."""
+        microseconds, read, written = self.spent or (0, 0, 0)
+        return {"cpu_time": microseconds / 1e6, "io_read": read, "io_written": written}
 
     def complaint(
         self, program: bytes, folder: bytes | None, environment: Mapping[bytes, bytes] = os.environb
@@ -150,6 +162,7 @@ class Family:
         theirs.close()
         self.exit: Exit | None = None
         self.empty = False
+        self._spent = [0, 0, 0]  # by the command, and by the orphans that ended before it
 
     def listen(self) -> int:
         """A descriptor that is readable when `reap` has work. Call `reap` once before the first wait."""
@@ -169,10 +182,12 @@ class Family:
         try:
             while (found := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 pid, status, usage = found
+                if not os.WIFSTOPPED(status):
+                    self._spent = [sum(pair) for pair in zip(self._spent, spent_by(usage), strict=True)]
                 if pid == self.pid and os.WIFSTOPPED(status):
                     stopped = os.WSTOPSIG(status)
                 elif pid == self.pid and self.exit is None:
-                    self.exit = Exit(status, usage.ru_maxrss * 1024, self._exec_error())
+                    self.exit = Exit(status, usage.ru_maxrss * 1024, self._exec_error(), *self._spent)
         except ChildProcessError:
             self.empty = True
         return None if self.exit else stopped

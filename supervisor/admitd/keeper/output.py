@@ -40,6 +40,24 @@ def read(fd: int, offset: int, most: int) -> tuple[int, bytes]:
     return start + overwritten, data[overwritten:]
 
 
+def start_of_last_lines(fd: int, count: int) -> int:
+    """The offset of the last `count` lines; 0 if the ring has no more than that."""
+    written, size = extent(fd)
+    if not count or not size:
+        return written
+    end = written - 1  # a line end that comes last starts no line
+    while end > 0:
+        wanted = max(end - CHUNK, (end - 1) // size * size)  # one read does not go round the ring's end
+        start, data = read(fd, wanted, end - wanted)
+        data = data[: max(end - start, 0)]
+        if (found := data.count(b"\n")) >= count:
+            return start + len(data.rsplit(b"\n", count)[0]) + 1
+        if start > wanted:
+            break
+        count, end = count - found, start
+    return 0
+
+
 class Writer:
     def __init__(self, fd: int, written: int, size: int) -> None:
         self._fd, self._written, self._size = fd, written, size

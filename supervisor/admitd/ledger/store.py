@@ -176,7 +176,7 @@ class Ledger:
         def work() -> T:
             try:
                 with closing(schema.connect(self.path)) as connection:
-                    connection.execute("BEGIN")
+                    connection.executescript("PRAGMA temp_store = MEMORY; BEGIN")  # the disk may be full
                     return read(connection)
             except sqlite3.Error as error:
                 raise schema.damaged(self.path, error) from None

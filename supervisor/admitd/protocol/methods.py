@@ -5,9 +5,9 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from admitd.core.job.model import Blocker, Outcome
-from admitd.core.job.request import Id, Label, Labels, Path, Request, Seconds, doc
+from admitd.core.job.request import Id, Label, Labels, Path, Priority, Request, Seconds, doc
 from admitd.core.quantities import MAX_STEP_OUTPUT
-from admitd.protocol.types import BreakerScope, Execution, Notice, PhaseReport, Status, Workspace
+from admitd.protocol.types import BreakerScope, Execution, Grouping, Notice, PhaseReport, Status, Usage, Workspace
 
 Pid = Annotated[int, Meta(ge=1, le=4194304)]
 ExitCode = Annotated[int, Meta(ge=0, le=255)]
@@ -77,6 +77,12 @@ class Clear(ById, kw_only=True):
 class Finish(Clear, kw_only=True):
     attempt: int
     max_rss: Count = 0
+    cpu_time: Annotated[
+        Annotated[float, Meta(ge=0, le=1e15)],
+        doc("This and the next two are from wait4, so they cover what it waited for."),
+    ] = 0
+    io_read: Count = 0
+    io_written: Count = 0
     exec_failed: bool = False
     interrupted: Annotated[bool, doc("It was asked to end, so a failure counts as `stopped`.")] = False
     input_spent: Annotated[bool, doc("It read input that cannot be given again, so it is not retried.")] = False
@@ -96,6 +102,7 @@ class Wait(ById, kw_only=True):
 class Logs(ById, kw_only=True):
     offset: Count = 0
     follow: Annotated[bool, doc("Wait for more output, or for the job's end.")] = False
+    tail: Annotated[Count | None, doc("In place of `offset`, begin so many lines before the end.")] = None
 
 
 class List(Parameters, kw_only=True):
@@ -106,6 +113,27 @@ class List(Parameters, kw_only=True):
     tenant: Label | None = None
     name: Label | None = None
     last: Annotated[Id | None, doc("Without `after`, begin so many before the end.")] = None
+
+
+class Find(Parameters, kw_only=True):
+    name: Label
+
+
+class GetUsage(Parameters, kw_only=True):
+    since: Annotated[Moment | None, doc("The default is a day ago.")] = None
+    by: Grouping = Grouping.NAME
+
+
+class SetPriority(ById, kw_only=True):
+    priority: Priority
+
+
+class StopTenant(Parameters, kw_only=True):
+    tenant: Label
+
+
+class Pause(ById, kw_only=True):
+    undo: bool = False
 
 
 class GetStatus(Parameters, kw_only=True):
@@ -219,6 +247,14 @@ class StatusReply(Struct):
     status: Status
 
 
+class Found(Struct):
+    id: int
+
+
+class UsageReply(Struct):
+    usage: Usage
+
+
 class Notices(Struct):
     events: list[Notice]
 
@@ -255,6 +291,9 @@ METHODS = {
     "Clear": Method(Clear, One, "Release an execution whose processes are all gone, and record its status if given."),
     "Cancel": Method(ById, One, "End a request that is not bound."),
     "Stop": Method(ById, One, "End an execution in any state: SIGTERM, then SIGKILL. Returns when it is gone."),
+    "StopTenant": Method(StopTenant, Many, "Stop all live executions of one of the caller's tenants."),
+    "SetPriority": Method(SetPriority, One, "Change the priority of a request that waits."),
+    "Pause": Method(Pause, One, "Pause a running job until that is undone. It keeps all that it holds."),
     "Recover": Method(Recover, One, "Release an execution that is ATTENTION_REQUIRED, on the caller's evidence."),
     "Start": Method(Start, One, "Bind a child that is held before its exec, for a caller that will call Finish."),
     "Finish": Method(Finish, One, "Report how a started command ended. Returns when its result is final."),
@@ -265,6 +304,8 @@ METHODS = {
     "Logs": Method(Logs, Output, "Read the next piece of a detached job's output."),
     "Show": Method(ById, One, "One execution."),
     "List": Method(List, Page, "A page of executions, oldest first."),
+    "Find": Method(Find, Found, "The id of the caller's live execution of this name, or else of the latest."),
+    "GetUsage": Method(GetUsage, UsageReply, "Who used what since a moment, and the pool over that time."),
     "GetStatus": Method(GetStatus, StatusReply, "The daemon and the host at a glance."),
     "Events": Method(Events, Notices, "Follow history as it is committed. Needs `more`. The first reply is empty."),
     "Drain": Method(Drain, Nothing, "Admit only nested requests, and return when running work has ended."),

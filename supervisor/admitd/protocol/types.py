@@ -1,8 +1,9 @@
 """What the daemon tells its callers. Sizes are bytes, and times are seconds since the epoch."""
 
+from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from admitd.core.breaker.scopes import Phase
 from admitd.core.job.model import Blocker, Event, Evidence, Happening, Outcome, State, Step, Ticket
@@ -62,6 +63,7 @@ class Execution(Struct, kw_only=True):
     io_read: Annotated[int | None, doc("Bytes that it read from disks in this attempt.")] = None
     io_written: Annotated[int | None, doc("Bytes that it wrote to disks in this attempt.")] = None
     paused: bool
+    suspended: Annotated[bool, doc("It was paused by hand, and stays so until that is undone.")] = False
     pauses: int = 0
     pressure: Annotated[dict[str, float] | None, doc("Its cgroup's PSI `some avg10` for cpu, memory and io.")] = None
     disk_reserved: int
@@ -179,6 +181,15 @@ class Quota(Struct):
     held: Annotated[int, doc("By the caller's jobs.")] = 0
 
 
+class Totals(Struct):
+    """What the executions that ended since the daemon started have used."""
+
+    cpu_time: float = 0
+    io_read: int = 0
+    io_written: int = 0
+    waited: float = 0
+
+
 class Status(Struct, kw_only=True):
     """The daemon and the host at a glance."""
 
@@ -205,9 +216,46 @@ class Status(Struct, kw_only=True):
     open_scopes: int
     happenings: Annotated[dict[str, int], doc("History entries since the daemon started, by kind.")]
     outcomes: Annotated[dict[str, int], doc("Ended executions since the daemon started, by outcome.")]
+    totals: Totals = field(default_factory=Totals)
     ledger: LedgerHealth
     running: Annotated[list[Execution], doc("Those that need attention, then the largest.")]
     waiting: Annotated[list[Execution], doc("The oldest.")]
+
+
+class Grouping(StrEnum):
+    USER = "user"
+    TENANT = "tenant"
+    NAME = "name"
+
+
+class Consumer(Struct, kw_only=True):
+    """What some executions of one user have used. Another user's are one entry, with only its times and sizes."""
+
+    owner: int
+    label: Annotated[str | None, doc("Their tenant, or their name; the title stands in for a missing name.")]
+    executions: int
+    memory_seconds: Annotated[float, doc("Their memory summed over their time, in byte-seconds.")]
+    memory_peak: Annotated[int, doc("That of the largest of them.")]
+    run_time: float
+    waited: float
+    cpu_time: float | None = None
+    io_read: int | None = None
+    io_written: int | None = None
+
+
+class Usage(Struct, kw_only=True):
+    """Who used what in a period. An execution that began before it counts in proportion."""
+
+    since: Annotated[float, doc("What was asked for, or the first request after that.")]
+    until: float
+    by: Grouping
+    pool: int = 0
+    executions: int
+    waited: Annotated[float, doc("By all of them together.")]
+    memory: Annotated[list[int], doc("The mean use of all jobs, in each of equal steps of the period.")]
+    waiting: Annotated[list[float], doc("The mean number of waiting requests, in the same steps.")]
+    consumers: Annotated[list[Consumer], doc("By `memory_seconds`, the largest first.")]
+    more: Annotated[int, doc("How many smaller consumers are left out.")]
 
 
 class BreakerScope(Struct):

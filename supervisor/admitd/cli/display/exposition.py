@@ -24,6 +24,14 @@ _RESOURCES = (
 )
 
 
+_TOTALS = {
+    "cpu_time": ("cpu_seconds", "CPU time"),
+    "io_read": ("io_read_bytes", "Reads from disks"),
+    "io_written": ("io_written_bytes", "Writes to disks"),
+    "waited": ("waited_seconds", "Time in the queue"),
+}
+
+
 def exposition(status: Json | None, now: float) -> bytes:
     """Without a status, only `admitd_up 0`."""
     registry = CollectorRegistry()
@@ -81,6 +89,9 @@ def _families(status: Json | None, now: float) -> Iterator[Metric]:
     yield _gauge("oldest_waiting_seconds", "The age of the oldest waiting request.", max(now - oldest, 0))
     yield _counters("ended", "Executions that ended since the daemon started.", "outcome", Outcome, status["outcomes"])
     yield _counters("events", "History entries since the daemon started.", "kind", Happening, status["happenings"])
+    for field, total in status.get("totals", {}).items():
+        name, what = _TOTALS[field]
+        yield CounterMetricFamily(f"admitd_{name}", f"{what} of executions that ended since the daemon started.", total)
     levels = {name: level / 100 for name, level in pressure["levels"].items()}
     yield _gauges("pressure_ratio", "The share of the last seconds in which a task stalled.", "resource", levels)
     closed = {name: name in pressure["closed"] for name in levels}

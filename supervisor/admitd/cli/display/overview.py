@@ -165,8 +165,8 @@ def summary(status: Json, now: float, width: int | None) -> list[str]:
 
 def list_columns() -> Columns:
     """With room for what later pages are likely to bring."""
-    columns = Columns(">ID", "STATE", "USER", ">USED", ">SIZE", ">TIME", ">EXIT", "JOB")
-    columns.lines([["00000", "succeeded", "", "00.0M", "~00.0M", "00m00s", "", ""]], None)
+    columns = Columns(">ID", "STATE", "USER", "TENANT", ">USED", ">SIZE", ">START", ">TIME", ">EXIT", "JOB")
+    columns.lines([["00000", "succeeded", "", "", "00.0M", "~00.0M", "00:00:00", "00m00s", "", ""]], None)
     return columns
 
 
@@ -176,8 +176,10 @@ def list_row(execution: Json, now: float) -> list[str]:
         str(execution["id"]),
         words.state(execution),
         words.user(execution["owner"]),
+        clip(printable(execution["tenant"] or "-"), 16),
         words.used(execution),
         words.size(execution),
+        words.start(execution, now),
         words.age(execution, now),
         "-" if status is None else str(status),
         words.title(execution),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pwd
+import time
 
 from admitd.cli.display.layout import clip
 from admitd.core.quantities import format_size, format_time
@@ -104,6 +105,14 @@ def age(execution: Json, now: float) -> str:
     """How long it has run, or else waited."""
     seconds = (execution["ended"] or now) - (execution["started"] or execution["created"])
     return format_time(seconds if execution["ended"] else int(seconds))
+
+
+def start(execution: Json, now: float) -> str:
+    """The time of day, with the date unless that is today."""
+    if execution["started"] is None:
+        return "-"
+    moment = time.localtime(execution["started"])
+    return time.strftime("%H:%M:%S" if moment[:3] == time.localtime(now)[:3] else "%m-%dT%H:%M", moment)
 
 
 def levels(pressure: dict[str, float], least: float = 0) -> str:

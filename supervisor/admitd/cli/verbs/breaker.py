@@ -16,7 +16,7 @@ def main(arguments: Arguments) -> int:
         except ValueError as error:
             raise UsageError(f"--retry-after: {error}") from None
         report = {"scope": arguments.operands[1], "ok": arguments.get("ok"), "retry_after": retry_after}
-        reply = calls.call("ReportScope", id=arguments.number(), **report)
+        reply = calls.call("ReportScope", id=arguments.execution(), **report)
     elif arguments.verb == "breaker reset":
         reply = calls.call("ResetScope", scope=next(iter(arguments.operands), None), owner=arguments.get("owner"))
     else:

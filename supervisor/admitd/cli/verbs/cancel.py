@@ -5,4 +5,4 @@ from admitd.cli.parse import Arguments
 
 
 def main(arguments: Arguments) -> int:
-    return calls.change_each(arguments, "Cancel")
+    return calls.change_each(arguments, "Cancel", arguments.executions())

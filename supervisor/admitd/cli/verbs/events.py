@@ -11,7 +11,7 @@ from admitd.protocol.ops import drive
 
 
 def main(arguments: Arguments) -> int:
-    events = Events(calls.link(), arguments.number() if arguments.operands else None)
+    events = Events(calls.link(), arguments.execution() if arguments.operands else None)
     while (some := drive(events.next())) is not None:
         for event in some:
             clock = time.strftime("%H:%M:%S", time.localtime(event["time"]))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
-from admitd.cli import calls, terminal
+from admitd.cli import calls, moments, terminal
 from admitd.cli.display import layout, overview
-from admitd.cli.parse import Arguments
+from admitd.cli.parse import Arguments, UsageError
 from admitd.client.streams import Pages
 from admitd.protocol import fastjson
 from admitd.protocol.ops import drive
@@ -19,16 +19,22 @@ if TYPE_CHECKING:
 
 
 def main(arguments: Arguments) -> int:
-    everything = bool(arguments.get("all"))
+    if (last := arguments.get("last")) is not None and last < 1:
+        raise UsageError(f"-n: {last} is not a count; give 1 or more")
+    everything, filters = bool(arguments.get("all")), arguments.wants() | {"since": moments.since(arguments)}
+    pages = _nonempty(Pages(calls.link(), all=everything, last=last, **filters))
     if arguments.get("json"):
-        _print_array(_pages(everything))
-    elif not _print_table(_pages(everything)):
-        terminal.say("no executions are recorded" if everything else "nothing is live; --all adds what has ended")
+        _print_array(pages)
+    elif not _print_table(pages):
+        such = " such" * any(filters.values())
+        if everything or filters["since"] is not None:
+            terminal.say(f"no{such} executions are recorded")
+        else:
+            terminal.say(f"nothing{' like that' * bool(such)} is live; --all adds what has ended")
     return 0
 
 
-def _pages(everything: bool) -> Iterator[list[Json]]:
-    pages = Pages(calls.link(), all=everything)
+def _nonempty(pages: Pages) -> Iterator[list[Json]]:
     while (page := drive(pages.next())) is not None:
         if page:
             yield page

@@ -9,7 +9,8 @@ from admitd.protocol.ops import drive
 
 
 def main(arguments: Arguments) -> int:
-    output = Output(calls.link(), arguments.number(), follow=bool(arguments.get("follow")), on_gap=terminal.say)
+    follow, tail = bool(arguments.get("follow")), arguments.get("tail")
+    output = Output(calls.link(), arguments.execution(), follow=follow, tail=tail, on_gap=terminal.say)
     while (piece := drive(output.next())) is not None:
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()

@@ -7,7 +7,7 @@ from admitd.cli.parse import Arguments, UsageError
 
 
 def main(arguments: Arguments) -> int:
-    id = arguments.number()
+    id = arguments.execution()
     for name in ("digest", "outcome", "ended"):
         if not arguments.get(name):
             raise UsageError(f"--{name} is missing; `admit show {id}` prints the whole command")

@@ -11,11 +11,11 @@ from admitd.core.text import from_wire, to_wire
 
 def main(arguments: Arguments) -> int:
     given = [to_wire(os.fsencode(word)) for word in arguments.command]
-    parameters = arguments.wants() | {"id": arguments.number(), "command": given}
+    parameters = arguments.wants() | {"id": arguments.execution(), "command": given}
     if arguments.get("detach"):
         return detach(arguments, "Resume", **parameters)
     inherited = foreground.prepare()
-    recorded = calls.call("Show", id=arguments.number())["execution"]
+    recorded = calls.call("Show", id=parameters["id"])["execution"]
     environment, folder = foreground.original_environment(), from_wire(recorded["cwd"]) if recorded["cwd"] else None
     if folder and b"PWD" in environment:
         environment[b"PWD"] = folder

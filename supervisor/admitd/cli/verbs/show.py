@@ -8,7 +8,7 @@ from admitd.cli.parse import Arguments
 
 
 def main(arguments: Arguments) -> int:
-    execution = calls.call("Show", id=arguments.number())["execution"]
+    execution = calls.call("Show", id=arguments.execution())["execution"]
     if arguments.get("json"):
         calls.print_json(execution)
     else:

@@ -5,4 +5,4 @@ from admitd.cli.parse import Arguments
 
 
 def main(arguments: Arguments) -> int:
-    return calls.change(arguments, "Transfer", id=arguments.number(0), pid=arguments.number(1))
+    return calls.change(arguments, "Transfer", id=arguments.execution(), pid=arguments.number(1))

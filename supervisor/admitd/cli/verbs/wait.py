@@ -5,7 +5,7 @@ from admitd.cli.parse import Arguments
 
 
 def main(arguments: Arguments) -> int:
-    ids = arguments.numbers()
+    ids = arguments.executions()
     for id in ids[1:]:
         calls.call("Wait", id=id, timeout=0)  # a wrong id is told now, not after the others have ended
     executions = [calls.call("Wait", id=id)["execution"] for id in ids]

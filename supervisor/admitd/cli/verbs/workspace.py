@@ -7,7 +7,7 @@ from admitd.core.text import printable
 
 def main(arguments: Arguments) -> int:
     if arguments.verb == "workspace discard":
-        return calls.change_each(arguments, "DiscardWorkspace")
+        return calls.change_each(arguments, "DiscardWorkspace", arguments.numbers())
     workspaces = calls.call("ListWorkspaces")["workspaces"]
     if arguments.get("json"):
         calls.print_json(workspaces)

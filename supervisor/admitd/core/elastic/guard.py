@@ -63,11 +63,37 @@ class Guard:
 
     def spare(self, job: Job, now: float, seconds: float) -> None:
         """Let a paused job run for a moment, to handle a signal."""
-        if member := self._growth.paused.get(job.id):
+        if job.attempt.paused is not None and (member := self._growth.members.get(job.id)):
             member.spared_until = now + seconds
-            self._resume(job, member, "to handle a signal", now)
+            self._growth.set_paused(member, None)
+            self._thaw(job, "to handle a signal", now)
+
+    def suspend(self, job: Job, why: str, now: float) -> None:
+        """Pause a job by hand. From now on it is work that is not expected to end, and no room is kept for it."""
+        if job.grant.short_lane:
+            self._leave_short_lane(job, now)
+        member = self._growth.members[job.id]
+        self._growth.set_paused(member, None)
+        self._set_suspended(job, True)
+        member.spared_until = 0
+        self._freeze(job, why, now)
+
+    def unsuspend(self, job: Job, why: str, now: float) -> None:
+        self._set_suspended(job, False)
+        if job.id in self._paging:  # it gave its room back, and must wait for it
+            self._growth.set_paused(self._growth.members[job.id], now)
+        else:
+            self._thaw(job, why, now)
+        self._registry.effects.append(Changed(job, urgent=True))
+
+    def _set_suspended(self, job: Job, suspended: bool) -> None:
+        job.attempt.suspended = suspended
+        for each in (job, *self._registry.partners(job)):
+            self._memory.recount(each)
 
     def why_paused(self, job: Job) -> list[Blocker]:
+        if job.attempt.suspended:
+            return [Blocker("suspended", "it was paused by hand", f"`admit pause --undo {job.id}` is run")]
         if (member := self._growth.paused.get(job.id)) is None:
             return []
         if (obstacle := self._obstacles.get(job.id)) is None:
@@ -93,31 +119,41 @@ class Guard:
         self._registry.effects += (Learned(*each) for each in self._memory.estimator.learn(kind, run).items())
 
     def _note(self, job: Job, usage: Usage, now: float) -> None:
-        attempt, memory, use = job.attempt, self._memory, usage.memory or 0
+        attempt, use = job.attempt, usage.memory or 0
         if use - attempt.use > TUNING.stir // 2:
             self.grew = now
         if not attempt.leftover:
             attempt.peak, attempt.cpu = max(attempt.peak, use), max(attempt.cpu, usage.cpu)
+            attempt.io_read = max(attempt.io_read, usage.io_read)
+            attempt.io_written = max(attempt.io_written, usage.io_written)
             _extend_trace(attempt, use, now)
         # A job that was paged out for its room has given that back, and must ask for it again.
         attempt.use = use - usage.swapped if job.id in self._paging else use
         if job.grant.short_lane and (use > TUNING.short_memory or attempt.ran_for(now) > TUNING.short_stay):
-            memory.release(job, now)
-            job.grant.short_lane = False
-            memory.acquire(job, now)
-            self._registry.effects.append(Changed(job))
+            self._leave_short_lane(job, now)
         if member := self._growth.members.get(job.id):
+            if attempt.suspended:  # its time stands still
+                member.sampled = now
             member.observe(attempt.use, usage.cpu, now)
             member.swapped = use - attempt.use
+            if attempt.suspended and attempt.paused is None and now >= member.spared_until:
+                self._freeze(job, "again, as it was paused by hand", now)
         is_over = not job.elastic and use > job.grant.reserved  # a kernel limit misses what another cgroup is charged
         if is_over and not (attempt.verdict or attempt.gone):
             self._registry.condemn(job, causes.over_limit(job, self._registry.policy.pool), now, at_once=True)
+
+    def _leave_short_lane(self, job: Job, now: float) -> None:
+        self._memory.release(job, now)
+        job.grant.short_lane = False
+        self._memory.acquire(job, now)
+        self._registry.effects.append(Changed(job))
 
     def _steer(self, now: float) -> None:
         registry, policy = self._registry, self._registry.policy
         rulings = self._growth.steer(self._memory.totals.room, policy.tolerance * 4 // 5, policy.pause, now)
         for member, size, paused, obstacle in rulings:
-            job = registry.jobs[member.id]
+            if (job := registry.jobs[member.id]).attempt.suspended:
+                continue
             self._reserve(job, size)
             if not paused:
                 why = "as no wait would give it room" if member.forced else f"with {format_size(size)} reserved"
@@ -133,27 +169,34 @@ class Guard:
 
     def _pause(self, job: Job, member: Member, obstacle: Obstacle | None, now: float) -> None:
         self._obstacles[job.id] = obstacle
-        if member.paused is None:
-            job.attempt.paused, job.pauses = now, job.pauses + 1
+        if member.paused is None and not job.attempt.suspended:
             self._growth.set_paused(member, now)
-            self._registry.effects.append(Pause(job))
-            detail = f"uses {format_size(member.use)}; {self.why_paused(job)[0].message}"
-            self._registry.record(job, Happening.PAUSED, detail, now)
+            self._freeze(job, f"uses {format_size(member.use)}; {self.why_paused(job)[0].message}", now)
 
     def _resume(self, job: Job, member: Member, why: str, now: float) -> None:
         if member.paused is not None:
             self._growth.set_paused(member, None)
-            self._paging.pop(job.id, None)
-            if job.attempt.paused is not None:  # a job that is being stopped has been thawed already
-                job.attempt.paused_for += now - job.attempt.paused
-                job.attempt.paused = None
-                self._registry.effects.append(Resume(job))
-                self._registry.record(job, Happening.RESUMED, why, now)
+            self._thaw(job, why, now)
+
+    def _freeze(self, job: Job, why: str, now: float) -> None:
+        if job.attempt.paused is None:
+            job.attempt.paused, job.pauses = now, job.pauses + 1
+            self._registry.effects.append(Pause(job))
+        self._registry.record(job, Happening.PAUSED, why, now)
+
+    def _thaw(self, job: Job, why: str, now: float) -> None:
+        self._paging.pop(job.id, None)
+        if job.attempt.paused is not None:  # a job that is being stopped has been thawed already
+            job.attempt.end_pause(now)
+            self._registry.effects.append(Resume(job))
+            self._registry.record(job, Happening.RESUMED, why, now)
 
     def _keep_the_line(self, samples: Mapping[int, Usage], now: float) -> None:
         """Pausing has not been enough if jobs go on past the pool's line, or the host is nearly out of memory."""
         registry, totals, policy = self._registry, self._memory.totals, self._registry.policy
-        paused = self._growth.paused
+        paused = {
+            id for id in (*self._obstacles, *self._paging) if (job := registry.jobs.get(id)) and job.attempt.paused
+        }
         self._obstacles = {id: obstacle for id, obstacle in self._obstacles.items() if id in paused}
         self._paging = {id: progress for id, progress in self._paging.items() if id in paused}
         if totals.pool_room >= 0 and totals.available >= policy.floor:

@@ -152,6 +152,8 @@ class Reported(Event, frozen=True):
     exec_failed: bool = False
     interrupted: bool = False
     ended: float | None = None  # its real end, if no daemon was there to see that
+    io_read: int = 0
+    io_written: int = 0
 
     def apply(self, core: Scheduler, now: float) -> None:
         job, attempt = self.job, self.job.attempt
@@ -166,6 +168,8 @@ class Reported(Event, frozen=True):
         attempt.exec_failed, attempt.interrupted, attempt.ended_unseen = self.exec_failed, self.interrupted, self.ended
         attempt.peak = best_peak(attempt.peak, min(self.max_rss, job.fixed or self.max_rss))
         attempt.cpu = max(attempt.cpu, self.cpu)
+        attempt.io_read = max(attempt.io_read, self.io_read)
+        attempt.io_written = max(attempt.io_written, self.io_written)
         if job.state is State.RELEASED:
             attempt.outcome = lifecycle.outcome_of(job)
             core.registry.record(job, Happening.REPORTED, endings.summary(job), now)

@@ -32,7 +32,7 @@ class Requested(Event, frozen=True):
 
 
 class Adopted(Event, frozen=True):
-    """The live jobs, as the last daemon left them in the ledger. None of them stays paused."""
+    """The live jobs, as the last daemon left them in the ledger. Only a pause by hand goes on."""
 
     jobs: Sequence[Job]
 
@@ -43,8 +43,8 @@ class Adopted(Event, frozen=True):
             if job.state is State.RESERVED and (job.detached or job.caller):
                 job.grant.time = now  # it could not be bound while there was no daemon
                 job.grant.preparing |= job.detached
-            attempt.paused_for += 0 if attempt.paused is None else now - attempt.paused
-            attempt.use, attempt.paused = 0, None
+            attempt.end_pause(now)
+            attempt.use, attempt.paused = 0, now if attempt.suspended else None
             core.enter(job, now)
             core.timers.arm(job, core.registry.policy)
 

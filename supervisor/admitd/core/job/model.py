@@ -40,6 +40,7 @@ class Happening(StrEnum):
     ATTENTION = "attention"
     RELEASED = "released"
     CANCELLED = "cancelled"
+    REORDERED = "reordered"
     TRANSFERRED = "transferred"
     PAUSED = "paused"
     RESUMED = "resumed"
@@ -223,6 +224,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     trace_step: float = 0.1
     paused: float | None = None
     paused_for: float = 0
+    suspended: bool = False  # it is paused by hand, so only a person resumes it
 
     # The end
     verdict: Verdict | None = None
@@ -238,6 +240,11 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     @property
     def reported(self) -> bool:
         return self.exit_code is not None or self.signal is not None
+
+    def end_pause(self, now: float) -> None:
+        if self.paused is not None:
+            self.paused_for += now - self.paused
+            self.paused = None
 
     def ran_for(self, now: float) -> float:
         """Without its pauses."""

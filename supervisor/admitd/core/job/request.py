@@ -21,6 +21,7 @@ Id = Annotated[int, Meta(ge=1, le=1 << 62)]
 Size = Annotated[int, Meta(ge=1, le=MAX_SIZE)]
 Percent = Annotated[float, Meta(gt=0, le=100)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Priority = Annotated[int, Meta(ge=-1000, le=1000)]
 Label = Annotated[str, Meta(min_length=1, max_length=256, pattern="^[^\0]*$")]
 Path = Annotated[str, Meta(pattern="^/", max_length=16384)]
 Labels = Annotated[tuple[Label, ...], Meta(max_length=32)]
@@ -49,7 +50,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     max_wait: Annotated[Seconds | None, doc("Give up after waiting this long; 0 never waits.")] = None
     timeout: Annotated[Seconds | None, doc("Stop the job after it has run this long; pauses do not count.")] = None
     deadline: Annotated[Seconds | None, doc("The same, for waiting and running together.")] = None
-    priority: Annotated[int, Meta(ge=-1000, le=1000), doc("Higher goes first among one owner's requests.")] = 0
+    priority: Annotated[Priority, doc("Higher goes first among one owner's requests.")] = 0
     tenant: Annotated[Label | None, doc("An owner's tenants take fair turns.")] = None
     name: Annotated[Label | None, doc("Shown in lists; jobs of one name share a learned size.")] = None
     key: Annotated[Label | None, doc("The request happens at most once per owner, tenant and key.")] = None

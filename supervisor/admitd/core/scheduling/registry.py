@@ -61,9 +61,8 @@ class Registry:
         if attempt.verdict is None:
             attempt.verdict = verdict
             self.record(job, Happening.STOPPING, f"{verdict.outcome}: {verdict.reason}", now)
-        if attempt.paused is not None:
-            attempt.paused_for += now - attempt.paused
-            attempt.paused = None
+        attempt.suspended = False
+        attempt.end_pause(now)
         self.effects.append(Stop(job, at_once))
 
     def mark_leftover(self, job: Job, use: int, now: float) -> None:
@@ -110,10 +109,12 @@ class Registry:
         return job.parent is not None or any(partner.id in self.running for partner in self.partners(job))
 
     def waits_for_others(self, job: Job) -> bool:
-        """It has nested jobs, or a partner that has not started."""
+        """It has nested jobs or a partner that has not started, or it or a partner is paused by hand."""
         if job.id in self.children and any(not child.attempt.leftover for child in self.children[job.id].values()):
             return True
-        return any(partner.state is State.WAITING for partner in self.partners(job))
+        return job.attempt.suspended or any(
+            each.state is State.WAITING or each.attempt.suspended for each in self.partners(job)
+        )
 
     def _index(self, job: Job, now: float) -> None:
         if job.state is State.WAITING:
@@ -138,7 +139,8 @@ class Registry:
         for resource in self.resources:
             if resource.outlasts_command or not job.attempt.leftover:
                 resource.release(job, now)
-        job.attempt.paused, job.attempt.use = None, 0
+        job.attempt.end_pause(now)
+        job.attempt.suspended, job.attempt.use = False, 0
         self.leftovers.pop(job.id, None)
         if self.running.pop(job.id, None) and not self.running:
             self.idle_since = now

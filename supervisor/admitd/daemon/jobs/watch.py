@@ -19,7 +19,7 @@ from admitd.daemon.jobs.kills import Kills
 from admitd.daemon.monitors.residue import Residue
 from admitd.daemon.rpc.peer import Peer
 from admitd.daemon.storage.spool import Receipt, Spool
-from admitd.host import cgroups, processes
+from admitd.host import cgroups, diskio, processes
 from admitd.host.processes import Stat
 from admitd.launch.tree import Tree
 
@@ -39,6 +39,7 @@ class Watched:
         self.gone_at: float | None = None
         self.keeper_seen = False
         self.cleared = False
+        self.has_nested = False
         self.concluding = False
 
 
@@ -60,6 +61,8 @@ class Watch:
         """Call `review` next. `oom_counts` are from before the job was put under its limits."""
         watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._engine.send))
         self.kills.follow(job, oom_counts)
+        if not job.detached and (parent := self.watched.get(job.parent or 0)):
+            parent.has_nested = True
         if adopted and job.elastic and job.attempt.cgroup:
             watched.tree.recognise_bias()
         watched.keeper_seen = not adopted
@@ -99,7 +102,9 @@ class Watch:
         if end.lost:
             engine.send(Noted(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
         watched = self.watched.get(job.id)
-        engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, 0, end.exec_failed, end.interrupted, unseen))
+        cpu, read, written = _spent(job, end, watched)
+        how = end.exec_failed, end.interrupted, unseen
+        engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written))
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
         killed = watched and job.detached and self.kills.judge(job, own)
         if watched and end.stopped and not killed:
@@ -151,9 +156,10 @@ class Watch:
         self._engine.send(Gone(job))
 
     def resume_all(self) -> None:
-        """No job stays paused while there is no daemon to resume it."""
+        """No job stays paused for memory while there is no daemon to resume it."""
         for job in self._engine.core.paused:
-            self._with_tree(job, Tree.resume)
+            if not job.attempt.suspended:
+                self._with_tree(job, Tree.resume)
 
     def _attend(self, watched: Watched, witness: Holder | bool) -> None:
         job, now = watched.tree.job, self._loop.time()
@@ -311,6 +317,17 @@ class Watch:
         self._cgroups.pop(job.attempt.cgroup or "", None)
         self.kills.forget(job)
         return self.watched.pop(job.id, None)
+
+
+def _spent(job: Job, end: Receipt, watched: Watched | None) -> tuple[float, int, int]:
+    """CPU time, and bytes read and written. The cgroup may be gone, and wait4 misses what nobody waited for."""
+    waited = end.cpu_time, end.io_read, end.io_written
+    if not (watched and (cgroup := job.attempt.cgroup)) or job.boot_id != processes.boot_id():
+        return waited
+    if watched.has_nested:  # wait4 includes those, and they have their own records
+        waited = 0, 0, 0
+    cpu, io = (cgroups.counter(cgroup, "cpu.stat", b"usage_usec") or 0) / 1e6, diskio.of_cgroup(cgroup) or (0, 0)
+    return max(cpu, waited[0]), max(io[0], waited[1]), max(io[1], waited[2])
 
 
 def _failed_in_scope(job: Job) -> bool:

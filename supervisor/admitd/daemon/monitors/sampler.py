@@ -8,6 +8,7 @@ from admitd.core.quantities import MIB
 from admitd.core.readings import Usage
 from admitd.daemon.engine import Engine
 from admitd.daemon.jobs.watch import Watch
+from admitd.daemon.monitors.diskio import DiskIo
 from admitd.daemon.monitors.stalls import Stalls
 from admitd.daemon.storage.journal import log
 from admitd.host.memory import Reading
@@ -23,6 +24,7 @@ class Sampler:
         self._sampling = False
         self._sampled_at = 0.0
         self._cost = 0.0
+        self._io = DiskIo()
         self._host = Reading(0, 0)  # at the last sample
         self._listeners: list[asyncio.Future[None]] = []
         engine.after_changes.append(self._plan)
@@ -99,7 +101,7 @@ class Sampler:
         try:
             for id, each in visited:
                 if watched.get(id) is each:
-                    samples[id] = each.tree.usage()
+                    samples[id] = self._io.added_to(each.tree.usage(), each.tree, self._loop.time())
                 if (spent := time.perf_counter() - began) > SLICE:
                     await asyncio.sleep(0)
                     cost, began = cost + spent, time.perf_counter()
@@ -108,6 +110,7 @@ class Sampler:
                     samples.pop(id, None)
             # Whether jobs grew or shrank meanwhile, the lower reading cannot make their use count twice.
             after = engine.host.read() if samples else before
+            self._io.keep_only(samples)
             self._pause_again(samples)
             self._watch.kills.check_all()
             self._watch.residue.refresh()
@@ -125,7 +128,7 @@ class Sampler:
     def _pause_again(self, samples: dict[int, Usage]) -> None:
         """A paused job grows if someone has sent it SIGCONT, or if it forked as it was being stopped."""
         for job in self._engine.core.paused:
-            if job.id in samples and (samples[job.id].memory or 0) > job.attempt.use + MIB:
+            if job.id in samples and (job.attempt.suspended or (samples[job.id].memory or 0) > job.attempt.use + MIB):
                 self._watch.watched[job.id].tree.pause()
 
     def _steer_kernel(self, samples: dict[int, Usage]) -> None:

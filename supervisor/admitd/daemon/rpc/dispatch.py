@@ -11,7 +11,7 @@ import msgspec
 from admitd import __version__
 from admitd.core.errors import LedgerFailed
 from admitd.daemon.rpc.connection import Call, HungUp, VarlinkError
-from admitd.daemon.rpc.methods import asking, breaking, holding, looking, operating, steps
+from admitd.daemon.rpc.methods import asking, breaking, history, holding, looking, operating, steering, steps
 from admitd.daemon.services import Daemon
 from admitd.protocol.encoding import encode
 from admitd.protocol.framing import INTERFACE
@@ -51,10 +51,15 @@ HANDLERS: dict[str, Handler] = {
     "Clear": holding.clear,
     "Cancel": holding.cancel,
     "Stop": holding.stop,
+    "StopTenant": holding.stop_tenant,
     "Withdraw": holding.withdraw,
     "Wake": holding.wake,
     "Wait": holding.wait,
     "Recover": holding.recover,
+    "SetPriority": steering.set_priority,
+    "Pause": steering.pause,
+    "Find": _once_stored(history.find),
+    "GetUsage": history.get_usage,
     "Show": _once_stored(looking.show),
     "List": _once_stored(looking.list_),
     "GetStatus": _once_stored(looking.get_status),

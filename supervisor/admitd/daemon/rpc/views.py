@@ -57,6 +57,7 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
     view.detached, view.parent, view.attempt, view.pauses = job.detached, job.parent, job.attempt.number, job.pauses
     view.resumable = job.state in FINAL and durable.is_resumable(job) and not engine.has_lost_workspace(job)
     view.memory_trace, view.trace_step = job.attempt.trace, job.attempt.trace_step
+    view.suspended = job.attempt.suspended
     view.title = job.title or quoted(request.command)
     if job.attempt.started is not None:
         view.run_time, view.cpu_time = accounting.run_time(job, engine.now()), job.attempt.cpu

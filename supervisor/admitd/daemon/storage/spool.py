@@ -33,6 +33,9 @@ class Receipt(msgspec.Struct):
     oom_kills: Count = 0
     ooms: Count | None = None  # how often it ran out of memory at its own limit
     uptime: float | None = None  # CLOCK_BOOTTIME at the exit
+    cpu_time: float = 0
+    io_read: Count = 0
+    io_written: Count = 0
 
 
 def _private(path: str, flags: int) -> int:

@@ -12,10 +12,12 @@ from admitd.core.job.lifecycle import BOUND, FINAL
 from admitd.core.job.model import Evidence, Holder, Job, Outcome, State, Verdict
 from admitd.daemon.rpc import views
 from admitd.daemon.rpc.connection import Call
+from admitd.daemon.rpc.methods.operating import MAX_RECEIPTS
 from admitd.daemon.services import Daemon
 from admitd.daemon.storage.spool import Receipt
+from admitd.ledger.summaries import Filter
 from admitd.protocol import methods
-from admitd.protocol.methods import ById, Nothing, One
+from admitd.protocol.methods import ById, Many, Nothing, One
 
 PATIENCE = 30.0  # beyond the grace, for a process that does not even die of SIGKILL
 TIDY_WAIT = 10.0  # for workspaces, whose removal goes on if it takes longer
@@ -80,6 +82,7 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
         raise WrongState(f"execution {job.id} was not bound with Start; use Clear", job.id)
     end = Receipt(attempt, parameters.exit_code, parameters.signal, parameters.max_rss, parameters.exec_failed)
     end.interrupted, end.uptime = parameters.interrupted, parameters.uptime
+    end.cpu_time, end.io_read, end.io_written = parameters.cpu_time, parameters.io_read, parameters.io_written
     if parameters.input_spent:
         engine.send(InputSpent(job))
     if job.detached:
@@ -146,17 +149,37 @@ async def cancel(daemon: Daemon, call: Call, parameters: ById) -> One:
 
 
 async def stop(daemon: Daemon, call: Call, parameters: ById) -> One:
-    engine = daemon.engine
-    job = engine.records.get(parameters.id, call.peer)
-    await daemon.binder.finished(job)
-    engine.send(RetriesWaived(job))
-    engine.stop(job, _by_request(call, job, "stopped"))
-    await engine.until(call, lambda: job.state is not State.ALLOCATED, [job.id], engine.config.launch.grace + PATIENCE)
-    if job.state in BOUND:
-        raise StillRunning(
-            f"execution {job.id} was signalled, but its end is not proved; see `admit show {job.id}`", job.id
-        )
+    job = daemon.engine.records.get(parameters.id, call.peer)
+    await _stop_all(daemon, call, [job])
     return await _answer_anyway(daemon, call, job)
+
+
+async def stop_tenant(daemon: Daemon, call: Call, parameters: methods.StopTenant) -> Many:
+    """Tenants are each user's own, so the operator's call too leaves other users' alone."""
+    engine = daemon.engine
+    jobs = [*filter(Filter(owner=call.peer.uid, tenant=parameters.tenant).passes, engine.core.jobs.values())]
+    await _stop_all(daemon, call, jobs)
+    with suppress(LedgerFailed):
+        await engine.synced()
+    return Many([views.listed(engine, job, call.peer) for job in jobs[:MAX_RECEIPTS]])
+
+
+async def _stop_all(daemon: Daemon, call: Call, jobs: list[Job]) -> None:
+    """Those that wait go first, or they would start in the room that the others leave."""
+    engine = daemon.engine
+    for job in sorted(jobs, key=lambda job: (job.state is not State.WAITING, -job.id)):
+        await daemon.binder.finished(job)
+        engine.send(RetriesWaived(job))
+        engine.stop(job, _by_request(call, job, "stopped"))
+    bound = {job.id: job for job in jobs if job.state in BOUND}
+
+    def ended() -> bool:
+        return all(job.state is not State.ALLOCATED for job in bound.values())
+
+    await engine.until(call, ended, bound, engine.config.launch.grace + PATIENCE)
+    for id, job in bound.items():
+        if job.state in BOUND:
+            raise StillRunning(f"execution {id} was signalled, but its end is not proved; see `admit show {id}`", id)
 
 
 async def withdraw(daemon: Daemon, call: Call, parameters: methods.Withdraw) -> Nothing:

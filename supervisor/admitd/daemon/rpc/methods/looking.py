@@ -1,5 +1,6 @@
 """Looking: Show, List, GetStatus, Events and Logs."""
 
+import asyncio
 import heapq
 import os
 from collections import Counter
@@ -109,6 +110,7 @@ async def get_status(daemon: Daemon, call: Call, parameters: methods.GetStatus) 
         open_scopes=sum(scope.phase is not Phase.CLOSED for scope in engine.core.scopes.values()),
         happenings=dict(engine.happenings),
         outcomes=dict(engine.outcomes),
+        totals=engine.totals,
         ledger=types.LedgerHealth(
             ledger.path, ledger.size(), schema.VERSION, ledger.writer.error.message if ledger.writer.error else None
         ),
@@ -143,11 +145,15 @@ async def events(daemon: Daemon, call: Call, parameters: methods.Events) -> Noti
 async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
     engine = daemon.engine
     job = engine.records.get(parameters.id, call.peer)
+    offset, tail = parameters.offset, parameters.tail
+    if tail is not None:
+        with suppress(FileNotFoundError), daemon.spool.opened_output(job) as fd:
+            offset = await asyncio.to_thread(output.start_of_last_lines, fd, tail)
     while True:
         over = job.state in FINAL or job.state is State.ATTENTION_REQUIRED
-        start, data, written = _read(daemon, job, parameters.offset)
-        if data or start > parameters.offset or over or not parameters.follow:
-            dropped = max(start - parameters.offset, 0)
+        start, data, written = _read(daemon, job, offset)
+        if data or start > offset or over or not parameters.follow:
+            dropped = max(start - offset, 0)
             return Output(data, start + len(data), dropped, end=not data and not dropped, written=written)
         if job.state in BOUND:
             await engine.until(call, lambda: job.state not in BOUND, [job.id], LOG_POLL)
