@@ -120,6 +120,16 @@ def test_a_job_that_fits_one_host_runs_there_and_one_that_fits_none_fails_with_t
     assert all(figure in said for figure in ("500M of memory can never fit", "pool is 200M", "pool is 400M"))
 
 
+def test_jobs_go_to_the_host_that_has_their_resource_and_take_turns_at_it(cluster):
+    host = cluster.hosts[0]
+    host.configure(memory={"pool": "200M"}, resources={"gpu": {"items": ["seven"], "variable": "GPU"}})
+    host.daemon.send_signal(signal.SIGHUP)
+    eventually(lambda: host.status()["resources"])
+    line = 'mkdir "$GPU" && sleep 0.05 && rmdir "$GPU" && echo "$HOST_NUMBER $GPU"'
+    assert finish(cluster.batch("--take", "gpu", "--lock", "a", lines=[line] * 4))[0] == "1 seven\n" * 4
+    assert "no resource 'tpu'; it has gpu" in finish(cluster.batch("--take", "tpu", lines=["true"]), 125)[1]
+
+
 def test_the_python_helper(cluster, hosts):
     result = hosts.submit(["sh", "-c", 'printf "$X\\377"; pwd >&2; exit 7'], env={"X": "x"}, cwd="/").result(TIMEOUT)
     assert (result.outcome, result.exit_status, result.stdout, result.stderr) == ("failed", 7, b"x\xff", b"/\n")

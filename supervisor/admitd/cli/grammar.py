@@ -54,6 +54,8 @@ WANTS = (
     Option("scratch", None, "give the job a fresh folder as TMPDIR"),
     Option("worktree", "REF", "run in a fresh git worktree of REF, or of HEAD", bare="HEAD"),
     Option("workspace", "ID", "run in a worktree that was kept", kind=int),
+    Option("take", "NAME[=N]", "hold one, or N, of a resource that the config declares, such as GPUs", repeats=True),
+    Option("lock", "NAME", "run only while no other job of yours holds this lock", repeats=True),
     Option("max-wait", "TIME", "give up with status 75 after waiting this long; 0 never waits"),
     Option("timeout", "TIME", "stop the job with status 124 after it has run this long"),
     Option("deadline", "TIME", "the same, for waiting and running together"),

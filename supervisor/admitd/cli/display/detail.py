@@ -55,6 +55,8 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
     yield "owner", words.user(execution["owner"]) + ", detached" * execution["detached"]
     yield from ((name, execution[name]) for name in ("tenant", "key", "priority", "parent"))
     yield "uses", ", ".join(execution["uses"])
+    yield "takes", "; ".join(_taken(execution, name) for name in execution["take"])
+    yield "locks", ", ".join(execution["lock"])
     yield "attempt", execution["attempt"] > 1 and execution["attempt"]
     yield "memory", words.needs_memory(execution) and _memory(execution)
     yield "limits", ", ".join(_limit(*pair) for pair in (execution["limits"] or {}).items() if pair[1] is not None)
@@ -75,6 +77,11 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
     if ticket := execution["ticket"]:
         state = "repaired" if ticket["repaired"] else "open"
         yield "ticket", f"{ticket['id']} for {', '.join(ticket['shortfall'])}, {state}"
+
+
+def _taken(execution: Json, name: str) -> str:
+    items = execution["items"].get(name)
+    return f"{execution['take'][name]} of {name}" + (f" ({', '.join(items)})" if items else "")
 
 
 def _memory(execution: Json) -> str:

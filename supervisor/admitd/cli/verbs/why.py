@@ -43,6 +43,8 @@ def explain(execution: Json, width: int | None) -> list[str]:
     if execution["state"] == "WAITING":
         verdict = f"waits, number {execution['position']} in the queue" if execution["position"] else "waits"
         reasons = [words.blocker(each) for each in execution["blockers"]]
+    elif execution["paused"] and any(each["kind"] == "quota" for each in execution["blockers"]):
+        verdict, reasons = "is paused at a quota", [words.blocker(each) for each in execution["blockers"]]
     elif execution["paused"]:
         verdict, reasons = "is paused", [words.blocker(each) for each in execution["blockers"]]
     else:
