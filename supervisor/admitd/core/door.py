@@ -125,7 +125,7 @@ class Core:
     def calm_room(self) -> int:
         """How much the running jobs may grow before any could have to pause."""
         memory = self._scheduler.memory
-        return memory.growth.unkept(memory.totals.room)
+        return min(memory.growth.unkept(memory.totals.room), self._scheduler.ceilings.room)
 
     @property
     def closed_gates(self) -> list[str]:
@@ -150,7 +150,7 @@ class Core:
     def pace(self, now: float) -> Pace:
         memory, guard = self._scheduler.memory, self._scheduler.guard
         return Pace(
-            room=memory.totals.room,
+            room=min(memory.totals.room, self._scheduler.ceilings.room),
             cores=self.policy.cores,
             growing=guard.growing,
             paused=bool(memory.growth.paused),

@@ -4,7 +4,7 @@ Jobs with an expected peak stand in the finishing order. Jobs of unknown size ar
 leaves, and most of that is kept for the largest of them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from math import inf
 from typing import NamedTuple
@@ -132,10 +132,11 @@ class Growth:
                 if size < member.reserved - (0 if member.leftover else TUNING.smallest // 4):
                     yield member, size
 
-    def steer(self, free: int, leeway: int, patience: float, now: float) -> list[Ruling]:
+    def steer(self, free: int, leeway: int, patience: float, ceilings: Mapping[int, int], now: float) -> list[Ruling]:
         """The members that are near or past their reservations, each with what it gets.
 
         `leeway` is how far the first in the finishing order may go past what is free, once it has waited `patience`.
+        `ceilings` are what quotas allow, by job. A member that is past its own is left out, and takes nothing.
         """
         snapshot = self._now()
         near = TUNING.smallest // 4
@@ -143,6 +144,7 @@ class Growth:
             member
             for member in self.members.values()
             if not member.fixed
+            and member.use <= ceilings.get(member.id, inf)
             and (member.use + (0 if member.leftover else near) > member.reserved or member.paused is not None)
         ]
         asking.sort(key=lambda member: (self._place(member)[:3], -member.use, member.id))
@@ -169,6 +171,7 @@ class Growth:
             size = min(step if member.rank == LASTING else wanted, member.held + obstacle.available)
             if size < (use if member.paused is None else step):
                 size = member.reserved
+            size = min(size, ceilings.get(member.id, size))
             taken = max(size - member.held, 0)
             free, probing = free - taken, probing + taken * member.probing
             is_short = use > size + TUNING.smallest * member.leftover

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from statistics import fmean, median_low
 
 from admitd.core.effects import Changed, Learned, PageOut, Pause, Resume
+from admitd.core.elastic.ceilings import Ceilings
 from admitd.core.elastic.estimator import ahead
-from admitd.core.elastic.growth import Cause, Obstacle
+from admitd.core.elastic.growth import Cause, Obstacle, Ruling
 from admitd.core.elastic.member import Member
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.history import Run
@@ -22,8 +23,8 @@ PAGING_TIME = 5.0  # how long a page-out may go without progress
 
 
 class Guard:
-    def __init__(self, registry: Registry, memory: Memory) -> None:
-        self._registry, self._memory, self._growth = registry, memory, memory.growth
+    def __init__(self, registry: Registry, memory: Memory, ceilings: Ceilings) -> None:
+        self._registry, self._memory, self._growth, self._ceilings = registry, memory, memory.growth, ceilings
         self._obstacles: dict[int, Obstacle | None] = {}  # of the paused jobs; None for one paused with its partner
         self._paging: dict[int, tuple[int, float]] = {}  # by job: how much was in swap, and since when
         self.grew = -TUNING.alert_for  # when a job last started or grew
@@ -96,6 +97,8 @@ class Guard:
             return [Blocker("suspended", "it was paused by hand", f"`admit pause --undo {job.id}` is run")]
         if (member := self._growth.paused.get(job.id)) is None:
             return []
+        if job.id in self._ceilings.over:
+            return [self._ceilings.blocker(job)]
         if (obstacle := self._obstacles.get(job.id)) is None:
             return [Blocker("paused", "its partner in a pipeline is paused", "that job is resumed")]
         blocker, bound = explain(obstacle), format_time(max(self._registry.policy.pause, member.work))
@@ -150,7 +153,14 @@ class Guard:
 
     def _steer(self, now: float) -> None:
         registry, policy = self._registry, self._registry.policy
-        rulings = self._growth.steer(self._memory.totals.room, policy.tolerance * 4 // 5, policy.pause, now)
+        self._ceilings.review(now)
+        rulings = self._growth.steer(
+            self._memory.totals.room, policy.tolerance * 4 // 5, policy.pause, self._ceilings.sizes, now
+        )
+        for id in self._ceilings.over:
+            member = self._growth.members[id]
+            member.lacks, member.forced = 0, False  # it waits for none of the pool's room
+            rulings.append(Ruling(member, member.reserved, now >= member.spared_until, None))
         for member, size, paused, obstacle in rulings:
             if (job := registry.jobs[member.id]).attempt.suspended:
                 continue
@@ -224,7 +234,9 @@ class Guard:
 
         spared = {above.id for job in past for above in registry.ancestors(job)}
         candidates = [job for job, _ in live if job.id not in spared and job.attempt.use > TUNING.smallest // 4]
-        if pageable := [job for job in candidates if samples[job.id].pageable and self._may_page_out(job, past)]:
+        if over := [job for job in candidates if job.id in self._ceilings.over and not _is_protected(job)]:
+            self._ceilings.stop(min(over, key=cost), now)  # before anyone who keeps to a quota
+        elif pageable := [job for job in candidates if samples[job.id].pageable and self._may_page_out(job, past)]:
             self._page_out(min(pageable, key=cost), why, now)
         elif victims := [job for job in candidates if not _is_protected(job)] or last_resort:
             victim = min(victims, key=cost)

@@ -129,7 +129,15 @@ class Memory(Resource):
     def estimate(self, job: Job, shown: int = 0) -> Estimate:
         """It is made anew at each look, so a waiting job learns from siblings that start or end meanwhile."""
         policy = self.registry.policy
-        return self.estimator.estimate(self.kind_of(job), policy.default, policy.pool, shown)
+        found = self.estimator.estimate(self.kind_of(job), policy.default, policy.pool, shown)
+        if not policy.quotas:
+            return found
+        # No room is kept for it beyond its quota.
+        is_granted = job.grant.time is not None
+        most = (
+            min(job.grant.quotas.values(), default=policy.pool) if is_granted else policy.most_for(job.request.tenant)
+        )
+        return found._replace(peak=min(found.peak, most), mean=min(found.mean, most))
 
     def offer(self, jobs: list[Job], now: float) -> Offer:
         pool, free, job = self.capacity(None), self.totals.room, jobs[0]

@@ -6,6 +6,7 @@ from random import Random
 
 from admitd.core.breaker.circuit import Breaker
 from admitd.core.effects import Changed, Relimit
+from admitd.core.elastic.ceilings import Ceilings
 from admitd.core.elastic.guard import Guard
 from admitd.core.job import endings, lifecycle
 from admitd.core.job.lifecycle import BOUND, FINAL, FOR_MEMORY
@@ -36,7 +37,8 @@ class Scheduler:
         registry.resources += [self.counted, self.locks, self.quota]
         registry.resources += (make(registry) for make in more)
         self.admission = Admission(registry, self.memory, self.slots)
-        self.guard = Guard(registry, self.memory)
+        self.ceilings = Ceilings(registry, self.quota)
+        self.guard = Guard(registry, self.memory, self.ceilings)
         self.timers = Timers()
         self.dependents: dict[int, dict[int, Job]] = {}  # by execution: the requests that run after it
         self.awaited: Counter[int] = Counter()  # by execution: the calls from inside a job that wait for its end
