@@ -31,7 +31,7 @@ def test_spellings_of_options(words):
         ("--worktree make", {"worktree": "HEAD"}),
         ("--worktree main -- make", {"worktree": "main"}),
         ("--priority -5 make", {"priority": -5}),
-        ("--after 1,2 --after 3 make", {"after": [1, 2, 3]}),
+        ("--after 1,2 --after 3 make", {"after": ["1", "2", "3"]}),
     ],
 )
 def test_values(words, options):

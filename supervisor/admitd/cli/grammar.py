@@ -63,7 +63,7 @@ WANTS = (
     Option("tenant", "NAME", "your tenants take fair turns"),
     Option("name", "NAME", "a name for lists; jobs of one name share a learned size"),
     Option("key", "KEY", "happen at most once: a repeat attaches, or gets the recorded result"),
-    Option("after", "ID", "wait until that execution has succeeded", kind=int, repeats=True),
+    Option("after", "ID", "wait until that execution has succeeded", repeats=True),
     _NEEDS,
     Option("uses", "KIND:NAME", "wait while the breaker for this model, quota or provider is open", repeats=True),
 )
@@ -87,14 +87,44 @@ VERBS = {
         QUIET,
     ),
     "wait": Verb("ID...", "wait for jobs, and exit as the first that failed did", QUIET, JSON),
-    "logs": Verb("ID", "print a detached job's output", Option("follow", None, "go on until the job ends", short="f")),
-    "stop": Verb("ID...", "end executions, waiting or running", JSON),
+    "logs": Verb(
+        "ID",
+        "print a detached job's output",
+        Option("follow", None, "go on until the job ends", short="f"),
+        Option("tail", "N", "begin with the last N lines", short="n", kind=int),
+    ),
+    "stop": Verb(
+        "[ID...]", "end executions, waiting or running", Option("tenant", "NAME", "all of this tenant of yours"), JSON
+    ),
+    "pause": Verb("ID", "hold a running job, which keeps its memory", Option("undo", None, "let it go on"), JSON),
+    "priority": Verb("ID N", "change the priority of a request that waits", JSON),
     "status": Verb("", "the host's memory, and what runs and waits", JSON),
-    "list": Verb("", "the live executions", Option("all", None, "those that have ended too", short="a"), JSON),
+    "list": Verb(
+        "",
+        "the live executions",
+        Option("all", None, "those that have ended too", short="a"),
+        Option("since", "TIME", "those that have ended since then too, such as 8h or 2030-01-31T22:00"),
+        Option("tenant", "NAME", "only this tenant's"),
+        Option("name", "NAME", "only those of this name"),
+        Option("last", "N", "only the newest N", short="n", kind=int),
+        JSON,
+    ),
+    "usage": Verb(
+        "",
+        "who used what, the pool over time, and the time spent waiting",
+        Option("since", "TIME", "such as 8h or 2030-01-31T22:00; the default is 24h"),
+        Option("by", "WHAT", "user, tenant or name; the default is name"),
+        JSON,
+    ),
     "show": Verb("ID", "all about one execution", JSON),
     "why": Verb("[ID]", "why requests wait, and what would end the wait", JSON),
     "top": Verb("", "a live view"),
     "events": Verb("[ID]", "follow what happens to your executions, or to one until it ends", JSON),
+    "trace": Verb(
+        "",
+        "print your ended commands and their memory over time, for `simulate`",
+        Option("since", "TIME", "only those that have ended since then, such as 8h or 2030-01-31T22:00"),
+    ),
     "doctor": Verb("", "check the host and the daemon, and say how to fix what is wrong", JSON),
     "metrics": Verb(
         "", "print Prometheus metrics", Option("output", "FILE", "replace this file in one step instead", short="o")

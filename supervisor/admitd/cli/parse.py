@@ -58,7 +58,7 @@ class Arguments:
                 raise UsageError("--keep-background and --no-keep-background contradict each other; give one of them")
             given["keep_background"] = False
         if "after" in given:
-            given["after"] = [_execution(str(word), self.verb) for word in given["after"]]
+            given["after"] = [_execution(word, self.verb) for word in given["after"]]
         return request.parameters(given, lambda name: "--" + name.replace("_", "-"))
 
     def explain(self, error: InvalidRequest) -> str:

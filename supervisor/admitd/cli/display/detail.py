@@ -59,6 +59,9 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
     yield "locks", ", ".join(execution["lock"])
     yield "attempt", execution["attempt"] > 1 and execution["attempt"]
     yield "memory", words.needs_memory(execution) and _memory(execution)
+    if execution.get("cpu_time"):
+        yield "cpu time", format_time(execution["cpu_time"])
+        yield "disk io", f"{format_size(execution['io_read'])} read, {format_size(execution['io_written'])} written"
     yield "limits", ", ".join(_limit(*pair) for pair in (execution["limits"] or {}).items() if pair[1] is not None)
     if execution["disk_reserved"]:
         yield "disk", f"{format_size(execution['disk_credit'])} written of {format_size(execution['disk_reserved'])}"
@@ -66,7 +69,7 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
         yield "inodes", f"{execution['inodes_credit']} made of {execution['inodes_reserved']}"
     yield "pressure", words.levels(execution["pressure"] or {})
     yield "stalls on", words.stall(execution) and f"{words.stall(execution)} of the time"
-    yield "paused", execution["pauses"] and f"{execution['pauses']} time(s), for lack of memory"
+    yield "paused", execution["pauses"] and f"{execution['pauses']} time(s); the history says why"
     yield "unit", execution["unit"]
     yield "holders", ", ".join(f"pid {pid}" for pid in execution["holders"])
     yield "digest", execution["state"] == words.ATTENTION and execution["holder_digest"]
@@ -160,6 +163,8 @@ def next_steps(execution: Json, width: int | None) -> list[str]:
         why = printable(doubt["detail"]) if (doubt := last_event(execution, "attention")) else "nothing proves its end"
         advice = "Make sure that its processes are gone, then release it; give the real outcome if you know it"
         steps.append((f"It keeps its budget, because {why}. {advice}:", recover_command(execution)))
+    elif execution.get("suspended"):
+        steps.append(("Let it go on:", f"admit pause --undo {id}"))
     elif ticket and not ticket["repaired"]:
         steps.append(("The operator grants what it lacks:", f"admit repair {ticket['id']}"))
         steps.append(("Then its owner goes on:", f"admit resume {id}"))

@@ -12,7 +12,7 @@ _SHOWN = 50
 def main(arguments: Arguments) -> int:
     width = layout.terminal_width()
     if arguments.operands:
-        execution = calls.call("Show", id=arguments.number())["execution"]
+        execution = calls.call("Show", id=arguments.execution())["execution"]
         found, lines = execution, explain(execution, width)
     else:
         status = calls.call("GetStatus", limit=1000)["status"]
@@ -45,7 +45,7 @@ def explain(execution: Json, width: int | None) -> list[str]:
         reasons = [words.blocker(each) for each in execution["blockers"]]
     elif execution["paused"] and any(each["kind"] == "quota" for each in execution["blockers"]):
         verdict, reasons = "is paused at a quota", [words.blocker(each) for each in execution["blockers"]]
-    elif execution["paused"]:
+    elif execution.get("suspended") or execution["paused"]:
         verdict, reasons = "is paused", [words.blocker(each) for each in execution["blockers"]]
     else:
         outcome = f", {execution['outcome']}" if execution["outcome"] else ""
