@@ -150,3 +150,13 @@ def test_a_retry_that_no_longer_fits_is_refused(world):
     world.end(job, 137)
     world.advance(1)
     assert (job.state, job.attempt.outcome) == (State.CANCELLED, Outcome.REFUSED)
+
+
+def test_nested_requests_for_each_others_locks_do_not_wait_forever(world):
+    a, b = (world.run(MIB, lock=(name,)) for name in "ab")
+    older = world.ask(MIB, lock=("b",), parent=a, detached=False)
+    younger = world.ask(MIB, lock=("a",), parent=b, detached=False)
+    world.advance(1.5)
+    assert f"execution {a.id} holds the lock 'a'" in younger.attempt.verdict.reason
+    world.end(b, 125)
+    assert older.state is State.RESERVED

@@ -3,6 +3,7 @@
 import pytest
 
 from admitd.core.errors import NeverFits
+from admitd.core.events.requests import Requeued
 from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
@@ -137,3 +138,11 @@ def test_a_retry_asks_for_no_more_than_the_quota(world):
     world.sample()
     world.end(job, 137)
     assert (job.state, job.fixed) == (State.RESERVED, QUOTA)
+
+
+def test_a_request_that_is_put_back_above_a_lowered_quota_is_refused(world):
+    job = world.ask(300 * MIB)
+    world.configure(quotas={"user": 100 * MIB})
+    world.send(Requeued(job, "a breaker opened"))
+    world.advance(1)
+    assert job.attempt.outcome is Outcome.REFUSED

@@ -62,6 +62,10 @@ def test_a_bad_request_is_refused_at_once(daemon, take, words):
         daemon.client().run(["true"], take=take)
 
 
+def test_a_bad_name_on_the_socket_is_blamed_on_its_field(daemon):
+    assert daemon.wire().call("Admit", take={"": 1})["parameters"]["message"] == "invalid take: it must not be empty"
+
+
 def test_nothing_is_held_twice_or_lost_under_races_a_killed_client_and_a_killed_daemon(daemon):
     """A job makes a folder for each thing that it holds, which fails if another job has made it."""
     holder = daemon.spawn("run", "--take", "gpu=2", "--lock", "a,b", "--", "sleep", "600")

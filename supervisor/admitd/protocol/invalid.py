@@ -18,7 +18,7 @@ class Invalid(NamedTuple):
 def explain(error: Exception) -> Invalid:
     if isinstance(error, RecursionError):
         return Invalid("", "it is nested too deeply")
-    text, _, place = str(error)[:500].partition(" - at `$")
+    text, _, place = str(error)[:500].replace(" - at `key` in `$", " - at `$").partition(" - at `$")
     path = place.removesuffix("`").removeprefix(".")
     if field := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", text, re.DOTALL):
         return Invalid(

@@ -37,7 +37,8 @@ def give_up(scheduler: Scheduler, held: list[Held], now: float) -> bool:
     short = [each for each in held if any(shortfall.resource for shortfall in each.shortfalls)]
     found = _deadlocked(scheduler, short, now) or _circular(scheduler, now) or _unhelped(scheduler, short, now)
     # A request that is back in the queue, or that counted on a parent's loan, may have outlived a larger policy.
-    found = found or _impossible(scheduler, (each.job for each in short if each.job.request.take or each.job.retries))
+    narrow = (each.job for each in short if any(lack.resource and lack.resource.narrow for lack in each.shortfalls))
+    found = found or _impossible(scheduler, narrow)
     if found:
         scheduler.stop(*found, now)
     return found is not None
