@@ -18,6 +18,8 @@ BENCHMARKS = {
     "verbs": [HERE, GUEST],
     "scale": [HERE, GUEST],
     "packing": [HERE],
+    "traces": [HERE],
+    "short": [HERE],
     "workspace": [HERE],
     "dask": [HERE],
     "soak": [HERE, GUEST],

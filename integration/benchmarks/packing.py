@@ -5,6 +5,7 @@ The peak is the rise in the host's anonymous memory, so it includes each tool's 
 """
 
 import argparse
+import os
 import shlex
 import statistics
 import subprocess
@@ -14,7 +15,8 @@ import time
 from random import Random
 
 from admitd.host.memory import HostMemory
-from integration.benchmarks.mixes import LINE, MIXES, shrunk
+from admitd.simulation.host import Host
+from integration.benchmarks.mixes import LINE, MIXES, as_trace, shrunk
 from integration.benchmarks.tools import DEFAULT_CONFIG, new_site, quietly, table, timed
 from tests.harness import MIB, PROGRAMS
 
@@ -122,7 +124,7 @@ def compare(name, prepare, line, largest, total, peers):
                 site, line, 0 if total < WORST_CASE else WORST_CASE // largest
             )
     return [
-        [name if index == 0 else "", tool, f"{seconds:.1f} s", f"{peak / line:.0%}", pauses, evictions]
+        [name if index == 0 else "", tool, f"{seconds:.1f} s", f"{peak / line:.0%}", pauses, evictions, ""]
         for index, (tool, (seconds, peak, pauses, evictions)) in enumerate(results.items())
     ]
 
@@ -137,7 +139,13 @@ def synthetic(name, seed, peers):
         return write_jobs(site, mix)
 
     sizes = [work.mebibytes * MIB for work in mix]
-    return compare(name.replace("_", " "), prepare, LINE, max(sizes), sum(sizes), peers)
+    rows = compare(name.replace("_", " "), prepare, LINE, max(sizes), sum(sizes), peers)
+    host = Host(LINE, os.cpu_count())
+    if name == "tenfold":
+        host.play(as_trace(shrunk(mix)))
+    for row in rows[:2]:
+        row[-1] = f"{host.play(as_trace(mix)).seconds:.1f} s"
+    return rows
 
 
 def compiles(peers):
@@ -173,12 +181,12 @@ def main():
     parser.add_argument("--mix", action="append", choices=[*MIXES, "compiles", "tiny"])
     parser.add_argument("--seed", type=int, default=int(time.time()) % 1000)
     parser.add_argument("--no-peers", action="store_true")
-    options = parser.parse_args()
+    options, _ = parser.parse_known_args()
     names, peers = options.mix or [*MIXES, "compiles", "tiny"], not options.no_peers
     rows = [row for name in names if name in MIXES for row in synthetic(name, options.seed, peers)]
     rows += compiles(peers) if "compiles" in names else []
     if rows:
-        table([f"Mix (seed {options.seed})", "Tool", "Time", "Peak against the line", "Pauses", "Evictions"], rows)
+        table([f"Mix (seed {options.seed})", "Tool", "Time", "Peak", "Pauses", "Evictions", "Simulated"], rows)
     if "tiny" in names:
         tiny()
 
