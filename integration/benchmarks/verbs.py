@@ -1,5 +1,6 @@
 """Every verb through the command line, the Python client and the bare socket, with a small and a large ledger."""
 
+import select
 import statistics
 import time
 from collections import defaultdict
@@ -56,9 +57,23 @@ def one_round(do, waiter):
     do("plan", ["plan", "-m", "16M"], lambda c: c.plan(**small), "Plan", **small)
     do("why", ["why", waiter], lambda c: c.show(waiter), "Show", id=waiter)
     do("status", ["status"], lambda c: c.status(), "GetStatus")
+    do("usage", ["usage"], lambda c: c.usage(), "GetUsage")
+    named = {"all": True, "name": "name-7"}
+    do("list --all --name", ["list", "--all", "--name", "name-7"], lambda c: c.list(**named), "List", **named)
     do("breaker list", ["breaker", "list"], lambda c: c.scopes(), "ListScopes")
     do("workspace list", ["workspace", "list"], lambda c: c.workspaces(), "ListWorkspaces")
     do("gc", ["gc"], lambda c: c.gc(), "Gc")
+
+
+def show_during_usage(do, id):
+    """Time calls on a second connection for as long as the daemon works on a report."""
+    other = do.site.wire()
+    do.wire.send("GetUsage")
+    while not select.select([do.wire.socket], [], [], 0)[0]:
+        began = time.perf_counter()
+        other.call("Show", id=id)
+        do.times["show, during usage", "socket"].append(time.perf_counter() - began)
+    do.wire.receive()
 
 
 def measure(running, waiting, history):
@@ -72,6 +87,8 @@ def measure(running, waiting, history):
                 one_round(do, history + running + waiting)
                 if round < 3:
                     do("list", ["list"], lambda c: c.list())
+        for _ in range(ROUNDS):
+            show_during_usage(do, 1)
         return {key: statistics.median(times) for key, times in do.times.items()}
 
 
@@ -81,7 +98,9 @@ def main():
         [
             f"`{verb}`",
             *(
-                f"{small[verb, way] * 1e3:.1f} / {large[verb, way] * 1e3:.1f}" if (verb, way) in small else ""
+                f"{small[verb, way] * 1e3:.1f} / {large[verb, way] * 1e3:.1f}"
+                if (verb, way) in small and (verb, way) in large
+                else ""
                 for way in WAYS
             ),
         ]

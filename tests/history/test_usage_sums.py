@@ -75,3 +75,13 @@ def test_an_attempt_that_was_retried_still_counts(report):
     retried.grant, retried.attempt = later.grant, later.attempt
     (found,) = report([retried]).consumers
     assert (found.run_time, found.waited, found.cpu_time, found.memory_seconds) == (300, 30, 200, 300 * GIB)
+
+
+def test_a_live_job_is_added_to_its_group_however_small_that_was(report):
+    stored = [job(id, 0, 0, id, name=f"n{id}") for id in range(1, 151)]
+    found = report(stored, [job(151, 7000, 7000, None, name="n1")])
+    assert (found.executions, len(found.consumers)) == (151, usage.MAX_CONSUMERS)
+    assert [(each.label, each.executions, each.run_time) for each in found.consumers[:2]] == [
+        ("n1", 2, 201),
+        ("n150", 1, 150),
+    ]

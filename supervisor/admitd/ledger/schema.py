@@ -41,6 +41,14 @@ MIGRATIONS = [
         created REAL, started REAL, ended REAL, seconds REAL, waited REAL, memory_seconds REAL, peak INTEGER,
         cpu REAL, io_read INTEGER, io_written INTEGER
     );
+    -- Each of these has all the columns of one of the queries in ledger/usage.py.
+    CREATE INDEX summaries_by_time ON summaries (created, started, ended, waited, memory_seconds);
+    CREATE INDEX summaries_by_name ON summaries (
+        owner, name, title, created, seconds, waited, memory_seconds, peak, cpu, io_read, io_written
+    );
+    CREATE INDEX summaries_by_tenant ON summaries (
+        owner, tenant, created, seconds, waited, memory_seconds, peak, cpu, io_read, io_written
+    );
     """,
 ]
 VERSION = len(MIGRATIONS)

@@ -74,5 +74,7 @@ def search(connection: sqlite3.Connection, wanted: Filter, after: int, count: in
     """The first `count` ids above `after`, or the last."""
     given = [name for name, value in wanted._asdict().items() if value is not None]
     tests = "".join(" AND ended >= :since" if name == "since" else f" AND {name} = :{name}" for name in given)
-    query = f"SELECT id FROM summaries WHERE id > :after{tests} ORDER BY id {'DESC' * newest} LIMIT :count"
+    order = "DESC" if newest else "ASC"
+    # Through an index, each page would sort all the rows that pass.
+    query = f"SELECT id FROM summaries NOT INDEXED WHERE id > :after{tests} ORDER BY id {order} LIMIT :count"
     return [row[0] for row in connection.execute(query, wanted._asdict() | {"after": after, "count": count})]

@@ -254,8 +254,7 @@ class Usage(Struct, kw_only=True):
     waited: Annotated[float, doc("By all of them together.")]
     memory: Annotated[list[int], doc("The mean use of all jobs, in each of equal steps of the period.")]
     waiting: Annotated[list[float], doc("The mean number of waiting requests, in the same steps.")]
-    consumers: Annotated[list[Consumer], doc("By `memory_seconds`, the largest first.")]
-    more: Annotated[int, doc("How many smaller consumers are left out.")]
+    consumers: Annotated[list[Consumer], doc("The 100 with the most `memory_seconds`, the largest first.")]
 
 
 class BreakerScope(Struct):

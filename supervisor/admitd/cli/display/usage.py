@@ -77,5 +77,5 @@ def _table(usage: Json, width: int | None) -> list[str]:
     ]
     last = "" if usage["by"] == "user" else usage["by"].upper()
     table = Columns("USER", ">JOBS", ">GiB-HOURS", ">PEAK", ">CPU", ">READ", ">WRITTEN", ">RAN", ">WAITED", last)
-    rest = len(usage["consumers"]) - len(shown) + usage["more"]
-    return table.lines(rows, width) + [f"and {rest} more that used less memory"] * bool(rest)
+    rest = usage["executions"] - sum(each["executions"] for each in shown)
+    return table.lines(rows, width) + [f"and {rest} more execution(s), in groups that used less memory"] * bool(rest)
