@@ -1,11 +1,13 @@
 """Turns records of format 1 into those of format 2. It names the fields itself, so later changes leave it alone."""
 
+from typing import Any
+
 import msgspec
 
 _GROUPS = {
     "grant": "granted:time reserved loans preparing",
-    "attempt": """attempt:number queued started ended ended_unseen holders members supervised kept unit cgroup
-        enforcement gone leftover credit:use peak cpu trace trace_step paused paused_for verdict outcome exit_code
+    "attempt": """attempt:number queued started ended holders members supervised kept unit cgroup
+        enforcement gone credit:use peak cpu trace trace_step paused paused_for verdict outcome exit_code
         signal exec_failed interrupted input_spent notes evidence""",
     "places": "commit repository prefix workspaces worktree scratch",
 }
@@ -24,7 +26,10 @@ _CODES = {
 
 def job(body: bytes) -> bytes:
     """One flat record becomes a job with its grant, attempt and places. The policy's own state is no longer stored."""
-    old = msgspec.json.decode(body)
+    try:
+        old = msgspec.json.decode(body, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return body  # the damage is reported when this record is read, and must not lock away the others
     new = {name: value for name, value in old.items() if name not in _MOVED and name not in _POLICY}
     for name in old.keys() & _MOVED.keys():
         group, field = _MOVED[name]
