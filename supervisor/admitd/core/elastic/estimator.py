@@ -81,7 +81,7 @@ class Estimator:
 
     def estimate(self, kind: Kind, default: int, pool: int, shown: int = 0) -> Estimate:
         """`shown` is the job's own peak on a plateau, which replaces a learned size that it has outgrown."""
-        own = next((key for key in kind.exact if key in self.histories), None)
+        own = next((key for key in (*kind.exact, kind.verbatim) if key in self.histories), None)
         learned = None if own is None else self._by_key.get(own) or self._learned(own)
         if learned and shown <= learned.peak and any(run.complete for run in self.histories[own or 0].runs):
             siblings = self._siblings.get(kind.closest or 0)
@@ -92,7 +92,7 @@ class Estimator:
             else self._of_relatives(kind, default, pool) or Estimate(Basis.NOTHING, 0, default)
         )
         if shown > found.peak / TUNING.margin:
-            found = found._replace(peak=_reach(shown, TUNING.spread_unseen, pool), short=False)
+            found = found._replace(peak=_reach(shown, TUNING.factor_unseen, pool), short=False)
         if learned and learned.peak >= found.mean and shown <= learned.peak:
             return learned._replace(peak=max(learned.peak, found.peak))  # runs that were cut short give a lower bound
         return found._replace(short=False) if learned and not learned.short else found
@@ -163,11 +163,11 @@ class Estimator:
     def _of_relatives(self, kind: Kind, default: int, pool: int) -> Estimate | None:
         """A script that has not run before is expected to be like the heaviest of its programs."""
         own = self._of_lineage(kind.lineage or kind.exact[:1], default, pool)
-        parts = [self._of_lineage(lineage, default, pool) for lineage in kind.parts]
-        if (own and own.basis is Basis.RELATIVES) or not any(parts):
+        programs = [self._of_lineage(lineage, default, pool) for lineage in kind.programs]
+        if (own and own.basis is Basis.RELATIVES) or not any(programs):
             return own
-        heaviest = max(filter(None, parts), key=lambda estimate: estimate.peak or estimate.mean)
-        return heaviest._replace(short=all(part and part.short for part in parts))
+        heaviest = max(filter(None, programs), key=lambda estimate: estimate.peak or estimate.mean)
+        return heaviest._replace(short=all(each and each.short for each in programs))
 
     def _of_lineage(self, lineage: Lineage, default: int, pool: int) -> Estimate | None:
         """The closest relatives that have ended or settled; or else siblings that have only just started."""
@@ -201,15 +201,15 @@ class Estimator:
         doubtful = siblings.outgrown or siblings.running - siblings.settled > seen
         if history is None or not history.completed:
             largest = max(siblings.shown, history.largest if history else 0)
-            peak = _reach(largest, TUNING.spread_unseen, pool) if siblings.shown else 0
+            peak = _reach(largest, TUNING.factor_unseen, pool) if siblings.shown else 0
             return Estimate(Basis.SIBLINGS, peak, siblings.typical or with_margin(largest), doubtful=doubtful)
         runs = history.runs
-        spread = TUNING.spread_seen + (TUNING.spread_unseen - TUNING.spread_seen) / history.completed
+        factor = TUNING.factor_seen + (TUNING.factor_unseen - TUNING.factor_seen) / history.completed
         times = [run.seconds for run in runs if run.seconds is not None]
         seconds = median_low(times) if times else None
         return Estimate(
             Basis.RELATIVES,
-            _reach(max(history.largest, siblings.shown), spread, pool),
+            _reach(max(history.largest, siblings.shown), factor, pool),
             mean=median_low(run.mean for run in runs),
             seconds=seconds,
             longest=history.longest,
@@ -219,6 +219,6 @@ class Estimator:
         )
 
 
-def _reach(largest: int, spread: float, pool: int) -> int:
+def _reach(largest: int, factor: float, pool: int) -> int:
     """A mere assumption stops short of the pool, or jobs of that kind could run only one at a time."""
-    return max(with_margin(largest), int(min(largest * spread, pool * TUNING.unknown_share)))
+    return max(with_margin(largest), int(min(largest * factor, pool * TUNING.unknown_share)))

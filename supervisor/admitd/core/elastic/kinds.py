@@ -22,8 +22,9 @@ Lineage = tuple[int, ...]  # the keys of ever wider groups of relatives: the pro
 class Kind(NamedTuple):
     exact: tuple[int, ...]  # the job's name, then its command and folder
     lineage: Lineage  # the relatives that learn from its run
-    parts: tuple[Lineage, ...] = ()  # for a script of several programs, the relatives of each
+    programs: tuple[Lineage, ...] = ()  # for a script of several programs, the relatives of each
     everyday: bool = False  # it runs only programs that are nearly always small and brief
+    verbatim: int | None = None  # its command as typed, under which a ledger of format 1 has its size
 
     @property
     def closest(self) -> int | None:
@@ -32,8 +33,8 @@ class Kind(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _key(*parts: object) -> int:
-    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+def _key(*values: object) -> int:
+    return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest(), signed=True)
 
 
 def _is_everyday(program: Program) -> bool:
@@ -57,8 +58,10 @@ def kind_of(job: Job) -> Kind:
     programs = description.programs
     # A harness wraps each repeat of a command differently, so a script is known by its programs instead of its text.
     is_wrapped = programs and (programs[0].arguments != request.command[1:] or len(programs) > 1)
-    exact += (_key(uid, "command", (programs, description.loops, request.cwd) if is_wrapped else job.digest),)
-    return _of_programs(uid, exact, programs, is_plain=description.understood and not description.loops)
+    verbatim = _key(uid, "command", job.digest)
+    exact += (_key(uid, "command", (programs, description.loops, request.cwd)) if is_wrapped else verbatim,)
+    kind = _of_programs(uid, exact, programs, is_plain=description.understood and not description.loops)
+    return kind._replace(verbatim=verbatim)
 
 
 def _of_programs(uid: int, exact: tuple[int, ...], programs: Sequence[Program], *, is_plain: bool) -> Kind:
