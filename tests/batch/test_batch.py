@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from admitd.cli.batching import AHEAD
+from admitd.cli.batch.window import AHEAD
 from tests.harness import MIB, TIMEOUT, eventually, hog_until_attempt, is_alive
 
 SLEEPER = "echo begun; echo $$ >>pids; exec sleep 600"

@@ -12,7 +12,7 @@ import msgspec
 from distributed import Client, Future, KilledWorker
 
 from admitd.cli.batch.report import Report
-from admitd.cli.batching import Item, Runner, Verdict, verdict
+from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.client.spawning import SHELL
 from admitd.core.errors import AdmitError, DeadlineExceeded, NotAdmitted
 from admitd.dask import Hosts, Result

@@ -3,7 +3,7 @@
 import subprocess
 
 from admitd.cli.batch.report import Report
-from admitd.cli.batching import Item, Runner, Verdict, verdict
+from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.cli.foreground import original_environment
 from admitd.client import request
 from admitd.client.capture import Captures

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from admitd.cli.batch.lines import Lines
 from admitd.cli.batch.local import LocalRunner
 from admitd.cli.batch.report import Report
-from admitd.cli.batching import Batch, Interrupted, Runner
+from admitd.cli.batch.window import Batch, Interrupted, Runner
 from admitd.cli.parse import Arguments, UsageError
 
 if TYPE_CHECKING:
