@@ -19,13 +19,13 @@ from admitd.core.events import jobs, requests
 from admitd.daemon import main
 from admitd.daemon.rpc.connection import Connection
 from admitd.daemon.storage.spool import Spool
-from admitd.launch.backend import Backend
+from admitd.launch.process import ProcessBackend
 from admitd.launch.systemd import SystemdBackend
 from admitd.ledger.writer import Writer
 
 STEPS = {
     Spool: ("write_spec", "prepare_output", "remove_spec"),
-    Backend: ("enclose", "start_keeper"),
+    ProcessBackend: ("enclose", "start_keeper"),
     SystemdBackend: ("enclose", "start_keeper"),
     Writer: ("_end",),  # the commit is on disk, and nobody has been told
     Connection: ("send",),

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from admitd.core.job.model import Owner
-from admitd.launch.forkers import Forker
+from admitd.launch.process import Forker
 from tests.harness import BACKEND, TIMEOUT, eventually, is_alive
 from tests.restart.support import await_gone, ended, let_go, running, submit
 

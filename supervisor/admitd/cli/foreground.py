@@ -8,13 +8,13 @@ from admitd import syscalls
 from admitd.cli import calls, ending, terminal
 from admitd.client import pipes
 from admitd.client.finder import Finder
-from admitd.client.job import Command, Run
+from admitd.client.job import Run, placed
 from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown
 from admitd.cpython import signal
 from admitd.host.files import try_read
 from admitd.keeper import attached, process
 from admitd.keeper.attached import KeptChild
-from admitd.keeper.family import fork_held
+from admitd.keeper.family import Family
 from admitd.keeper.process import TERMINAL_STOPS
 from admitd.protocol.fastjson import dumps
 from admitd.protocol.ops import Wait, alongside, block, drive, within
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from admitd.cli.parse import Arguments
     from admitd.client.job import Child
     from admitd.keeper.family import Exit
+    from admitd.keeper.launch import Launch
     from admitd.protocol.link import Json
     from admitd.protocol.ops import Op
 
@@ -54,7 +55,7 @@ def prepare() -> list[int]:
 
 class Foreground(Run):
     def __init__(
-        self, method: str, parameters: Json, command: Command, inherited: list[int], arguments: Arguments
+        self, method: str, parameters: Json, command: Launch, inherited: list[int], arguments: Arguments
     ) -> None:
         if method == "Admit":
             parameters = parameters | pipes.about_streams(0, 1, 2)
@@ -86,7 +87,7 @@ class Foreground(Run):
             self._tell(parting or drive(self.link.call("Show", {"id": error.id}))["execution"])
             return error.exit_status
         execution, end, quiet = result.execution, result.exit, bool(self._arguments.get("quiet"))
-        command = self.command.placed(execution)
+        command = placed(self.command, execution)
         if end and (complaint := end.complaint(command.argv[0], command.folder, command.environment)):
             terminal.say(complaint)
         if result.unreported:
@@ -111,7 +112,7 @@ class Foreground(Run):
     def _tell(self, execution: Json) -> None:
         terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's
 
-    def spawn(self, command: Command, execution: Json) -> Op[Child]:
+    def spawn(self, command: Launch, execution: Json) -> Op[Child]:
         terminal.end_waiting()
         if self._keepers and not self._arguments.get("quiet"):
             self._said = execution["notes"]
@@ -127,14 +128,7 @@ class Foreground(Run):
                 try:
                     control.close()
                     reaping = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    family = fork_held(
-                        command.argv,
-                        command.environment,
-                        command.folder,
-                        mask,
-                        lambda: signal.signal(signal.SIGCHLD, reaping),
-                    )
-                    attached.keep(theirs, family)
+                    attached.keep(theirs, Family(command, mask, lambda: signal.signal(signal.SIGCHLD, reaping)))
                 finally:
                     os._exit(0)
         finally:

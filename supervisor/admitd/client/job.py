@@ -6,18 +6,17 @@ import time
 
 from admitd.client.request import token
 from admitd.core.errors import AdmitError, DeadlineExceeded, InvalidRequest, Lapsed, Requeued
-from admitd.core.text import from_wire
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Wait, alongside, within
-from admitd.protocol.variables import job_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable
     from typing import Protocol
 
     from admitd.client.input import Input
     from admitd.keeper.family import Exit
+    from admitd.keeper.launch import Launch
     from admitd.protocol.link import Json, Link
     from admitd.protocol.ops import Op
 
@@ -38,20 +37,10 @@ _CLEAN_UP = 45.0
 _HINTS = ("reads", "writes")  # nobody asked for these, and a daemon that has outlived an upgrade may not know them
 
 
-class Command:
-    def __init__(self, argv: Sequence[bytes], environment: Mapping[bytes, bytes], folder: bytes | None) -> None:
-        """Without a folder it runs where its caller is."""
-        self.argv, self.environment, self.folder = argv, environment, folder
-
-    def placed(self, execution: Json) -> Command:
-        """In the execution's workspaces, and with the variables that name its items."""
-        items = execution.get("variables")  # a daemon that was started before an upgrade sends none
-        if not (execution["workspace"] or items):
-            return self
-        worktree = execution["directory"] if execution["workspace"] != execution["scratch"] else None
-        variables = job_variables(execution["scratch"], worktree, items or {})
-        added = {name.encode(): from_wire(value) for name, value in variables.items()}
-        return Command(self.argv, {**self.environment, **added}, from_wire(worktree) if worktree else self.folder)
+def placed(launch: Launch, execution: Json) -> Launch:
+    worktree = execution["directory"] if execution["workspace"] != execution["scratch"] else None
+    items = execution.get("variables") or {}  # a daemon that was started before an upgrade sends none
+    return launch.placed(execution["scratch"], worktree, items)
 
 
 class Ending:
@@ -69,7 +58,7 @@ class Run:
 
     on_update: Callable[[Json], None] | None = None
 
-    def __init__(self, link: Link, method: str, parameters: Json, command: Command) -> None:
+    def __init__(self, link: Link, method: str, parameters: Json, command: Launch) -> None:
         self.link, self.command = link, command
         self._method, self._parameters = method, parameters | {"attached": True, "token": token()}
         self._running: Child | None = None
@@ -81,7 +70,7 @@ class Run:
         self._deadline: float | None = time.monotonic() + parameters["deadline"] if "deadline" in parameters else None
         self._time_is_up_at = self._deadline  # for the latest attempt, by its timeout or the deadline
 
-    def spawn(self, command: Command, execution: Json) -> Op[Child]:
+    def spawn(self, command: Launch, execution: Json) -> Op[Child]:
         raise NotImplementedError
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
@@ -154,7 +143,7 @@ class Run:
             return Ending((yield from self._follow(execution)), None, joined=True)
         own = {"id": execution["id"], "attempt": execution["attempt"]}
         try:
-            child = yield from self.spawn(self.command.placed(execution), execution)
+            child = yield from self.spawn(placed(self.command, execution), execution)
         except AdmitError:
             yield from self._clean_up()
             raise

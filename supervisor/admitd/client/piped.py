@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any
 
 from admitd import syscalls
-from admitd.client.job import Command, Ending, Run
+from admitd.client.job import Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
+from admitd.keeper.launch import Launch
 from admitd.keeper.process import inheritable_descriptors, is_inheritable
+from admitd.protocol.backends import CAPABILITIES
 from admitd.protocol.ops import Op, Wait, within
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class PipedRun(Run):
         link: "Link",
         method: str,
         parameters: "Json",
-        command: Command,
+        command: Launch,
         server: KeeperServer,
         streams: tuple[Stream, Stream, Stream],
     ) -> None:
@@ -70,16 +72,17 @@ class PipedRun(Run):
         except TimeoutError:
             self.cut_short = True
 
-    def spawn(self, command: Command, execution: "Json") -> Op["Child"]:
+    def spawn(self, command: Launch, execution: "Json") -> Op["Child"]:
         self._drain()
         with ExitStack() as theirs:
             stdio: list[int] = []
             for number, stream in enumerate(self._streams):
                 stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
             self.offer(stdio[0])
-            if execution["backend"] == "systemd" and GatedChild.can_start(command):
-                return GatedChild(command, stdio, self.inheritable())
-            return (yield from self._server.spawn(command, stdio))
+            command = command.replace(streams=stdio)
+            if CAPABILITIES[execution["backend"]].cgroups and GatedChild.can_start(command):
+                return GatedChild(command, self.inheritable())
+            return (yield from self._server.spawn(command))
 
     def supervise(self, child: "Child", execution: "Json") -> Op[Any]:
         if self.on_start:

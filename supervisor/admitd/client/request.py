@@ -7,7 +7,7 @@ import os
 from admitd.core.errors import InvalidRequest
 from admitd.core.quantities import parse_percent, parse_size, parse_time
 from admitd.core.text import printable, to_wire
-from admitd.keeper.family import candidates
+from admitd.keeper.launch import candidates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

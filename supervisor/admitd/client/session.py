@@ -13,13 +13,14 @@ import msgspec
 
 from admitd.client import logout, request, steps, streams
 from admitd.client.finder import Finder
-from admitd.client.job import Command, Ending
+from admitd.client.job import Ending
 from admitd.client.moments import parse_moment
 from admitd.client.piped import PipedRun, Stream
 from admitd.client.pipes import about_streams
 from admitd.client.spawning import SHELL, KeeperServer
 from admitd.core.errors import AdmitError, InvalidRequest, StillRunning
 from admitd.core.text import from_wire
+from admitd.keeper.launch import Launch
 from admitd.protocol.link import Json, Link
 from admitd.protocol.methods import Planned
 from admitd.protocol.ops import Op, within
@@ -79,7 +80,7 @@ def argv_of(args: Args, shell: bool = False) -> list[bytes]:
     return [SHELL, b"-c", *argv] if shell else argv
 
 
-def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | None) -> Command:
+def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | None) -> Launch:
     environment = dict(os.environb) if env is None else {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
     if env is not None and any(
         b"=" in name or not name or b"\0" in name + value for name, value in environment.items()
@@ -88,7 +89,7 @@ def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | Non
     folder = None if cwd is None else os.path.abspath(os.fsencode(cwd))
     if folder:
         os.stat(folder + b"/.")  # raises as subprocess does, and before any wait
-    return Command(argv, environment, folder)
+    return Launch(argv, environment, folder)
 
 
 def parameters_of(options: Mapping[str, Any]) -> Json:
@@ -98,7 +99,7 @@ def parameters_of(options: Mapping[str, Any]) -> Json:
     return request.parameters(options)
 
 
-def _about(command: Command) -> Json:
+def _about(command: Launch) -> Json:
     return request.about_command(command.argv, command.folder or request.current_folder(), command.environment)
 
 
@@ -175,9 +176,7 @@ class Session:
                 found["after"].append((yield from self.find(each)))
         return found
 
-    def piped(
-        self, method: str, parameters: Json, command: Command, streams: tuple[Stream, Stream, Stream]
-    ) -> PipedRun:
+    def piped(self, method: str, parameters: Json, command: Launch, streams: tuple[Stream, Stream, Stream]) -> PipedRun:
         """Give its link back when it is done."""
         return PipedRun(self.take(), method, parameters, command, self._keepers, streams)
 
@@ -436,7 +435,7 @@ class Session:
         return self._get(list[BreakerScope], "scopes", "ResetScope", scope=scope, owner=owner)
 
 
-def _completed(args: Args, command: Command, ending: Ending, stdout: Any, stderr: Any, *, check: bool) -> Completed:
+def _completed(args: Args, command: Launch, ending: Ending, stdout: Any, stderr: Any, *, check: bool) -> Completed:
     execution, end = msgspec.convert(ending.execution, Execution), ending.exit
     if end and end.error:
         name = command.argv[0] if end.error > 0 else command.folder or b"."

@@ -15,12 +15,12 @@ from functools import cache
 from typing import Any
 
 from admitd import keeper, syscalls
-from admitd.client.job import Command
 from admitd.client.request import current_folder
 from admitd.core.errors import LaunchFailed
 from admitd.keeper import inheritance
 from admitd.keeper.attached import KeptChild, control_pair
-from admitd.keeper.family import GATE, Exit, spent_by
+from admitd.keeper.family import Exit, spent_by
+from admitd.keeper.launch import GATE, Launch
 from admitd.keeper.process import PYTHON_IGNORES, inheritable_descriptors
 from admitd.protocol.ops import Op, Wait
 
@@ -46,10 +46,10 @@ class GatedChild:
 
     keeper: int | None = None
 
-    def __init__(self, command: Command, stdio: Sequence[int], inheritable: list[int]) -> None:
+    def __init__(self, command: Launch, inheritable: list[int]) -> None:
         self._gate, theirs = control_pair(socket.SOCK_STREAM)
         try:
-            fds = {**dict(enumerate(stdio)), GATE: theirs.fileno()}
+            fds = {**dict(enumerate(command.streams)), GATE: theirs.fileno()}
             self.pid = spawn_with(self.argv(command), dict(command.environment), fds, inheritable)
         except BaseException:
             self._gate.close()
@@ -61,7 +61,7 @@ class GatedChild:
         self._reaped = False
 
     @staticmethod
-    def can_start(command: Command) -> bool:
+    def can_start(command: Launch) -> bool:
         """A shell drops or resets some variables. That is no loss only if the command is for a shell anyway."""
         if _is_shell_line(command):
             return True
@@ -76,7 +76,7 @@ class GatedChild:
         )
 
     @staticmethod
-    def argv(command: Command) -> list[bytes]:
+    def argv(command: Launch) -> list[bytes]:
         script = f"read -r admit_gate <&{GATE} || exit 125; "
         if command.folder:
             script += f"cd -P -- {shlex.quote(os.fsdecode(command.folder))} || exit 125; "
@@ -122,13 +122,21 @@ class GatedChild:
                     self._exit.error = errno.ENOENT if self._exit.returncode == 127 else errno.EACCES
 
 
-def _is_shell_line(command: Command) -> bool:
+def _is_shell_line(command: Launch) -> bool:
     return len(command.argv) == 3 and list(command.argv[:2]) == [SHELL, b"-c"] and len(command.argv[2]) < 100_000
 
 
 @cache
 def _shell_is_dash() -> bool:
     return os.path.basename(os.path.realpath(SHELL)) == b"dash"
+
+
+def _for_another_process(command: Launch) -> Launch:
+    """With the folder and limits that a child of this process would inherit."""
+    folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
+    if _is_shell_line(command) and os.access(folder, os.X_OK):
+        command = command.replace(argv=GatedChild.argv(command), holds_itself=True)
+    return command.replace(folder=folder, limits=inheritance.capture())
 
 
 class KeeperServer:
@@ -138,18 +146,15 @@ class KeeperServer:
         self._lock = threading.Lock()
         self._server: tuple[int, socket.SocketType] | None = None
 
-    def spawn(self, command: Command, stdio: Sequence[int]) -> Op[KeptChild]:
+    def spawn(self, command: Launch) -> Op[KeptChild]:
         control, theirs = control_pair()
         child = KeptChild(control)
         try:
             with open(syscalls.memfd_create("command"), "wb") as file:
-                folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
-                holds_itself = _is_shell_line(command) and os.access(folder, os.X_OK)
-                argv = GatedChild.argv(command) if holds_itself else list(command.argv)
-                marshal.dump((argv, dict(command.environment), folder, inheritance.capture(), holds_itself), file)
+                marshal.dump(vars(_for_another_process(command)), file)
                 file.flush()
                 try:
-                    self._send([theirs.fileno(), file.fileno(), *stdio])
+                    self._send([theirs.fileno(), file.fileno(), *command.streams])
                 finally:
                     theirs.close()
             yield from child.ready()

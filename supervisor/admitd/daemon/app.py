@@ -21,6 +21,7 @@ from admitd.daemon.storage.journal import log, open_journal
 from admitd.launch import detect
 from admitd.launch.backend import Backend
 from admitd.launch.manager import ManagerError
+from admitd.launch.process import ProcessBackend
 from admitd.launch.systemd import SystemdBackend
 from admitd.ledger.store import Ledger
 from admitd.protocol.types import Problem
@@ -66,7 +67,7 @@ async def serve(site: Site, config: Config, activated: list[socket.socket], *, e
 async def _open_backend(config: Config, tag: str) -> tuple[Backend, list[Problem]]:
     wanted, address = config.launch.backend, detect.manager_address()
     if wanted == "process" or (wanted == "auto" and address is None):
-        return Backend(), []
+        return ProcessBackend(), []
     if address is None:
         problem = Problem("no systemd manager is reachable", 'set [launch] backend = "auto", or log in through systemd')
     elif not detect.has_pystemd():
@@ -82,7 +83,7 @@ async def _open_backend(config: Config, tag: str) -> tuple[Backend, list[Problem
     if wanted == "systemd":
         raise ConfigError(f'[launch] backend is "systemd", but {problem.message}. Fix: {problem.fix}')
     log.warning("%s. Fix: %s", problem.message, problem.fix)
-    return Backend(), [problem]
+    return ProcessBackend(), [problem]
 
 
 def _reload(daemon: Daemon, host_problems: list[Problem]) -> None:

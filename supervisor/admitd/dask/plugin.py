@@ -10,12 +10,12 @@ from typing import Any
 from distributed import Worker, WorkerPlugin
 
 from admitd.client import aio, request
-from admitd.client.job import Command
 from admitd.client.session import Session
 from admitd.client.spawning import KeeperServer
 from admitd.core import errors
 from admitd.core.text import from_wire, to_wire
 from admitd.dask.order import PLUGIN, Order
+from admitd.keeper.launch import Launch
 from admitd.protocol.link import Json
 
 MAX_WAITING = 64  # further tasks keep their threads, so Dask holds the rest back for whichever worker is free first
@@ -45,13 +45,13 @@ class Visit:
             task.cancel()
 
 
-def command_for(order: Order) -> Command:
+def command_for(order: Order) -> Launch:
     if not os.path.isdir(order.folder):
         raise errors.NeverFits(f"it has no folder {to_wire(order.folder)}; make it there, or run from another")
-    return Command(order.argv, {**os.environb, b"PWD": order.folder, **order.variables}, order.folder)
+    return Launch(order.argv, {**os.environb, b"PWD": order.folder, **order.variables}, order.folder)
 
 
-def parameters_for(order: Order, command: Command) -> Json:
+def parameters_for(order: Order, command: Launch) -> Json:
     return order.wanted | request.about_command(command.argv, command.folder, command.environment)
 
 

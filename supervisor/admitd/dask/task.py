@@ -12,12 +12,13 @@ from distributed.worker_state_machine import SecedeEvent
 
 from admitd.client import aio
 from admitd.client.capture import Captures
-from admitd.client.job import Command, Ending
+from admitd.client.job import Ending
 from admitd.client.piped import PipedRun
 from admitd.core import errors
 from admitd.core.quantities import MIB, format_size
 from admitd.dask.order import PLUGIN, Order, Result, completion
 from admitd.dask.plugin import Admission, Visit, command_for, parameters_for
+from admitd.keeper.launch import Launch
 from admitd.protocol.link import Json, Unreachable
 from admitd.protocol.ops import Op
 from admitd.protocol.types import Execution
@@ -55,7 +56,7 @@ async def run(token: str, order: Order) -> Result:
 class _ClaimedRun(PipedRun):
     claim: Callable[[], Op[None]]
 
-    def spawn(self, command: Command, execution: Json) -> Op["Child"]:
+    def spawn(self, command: Launch, execution: Json) -> Op["Child"]:
         yield from self.claim()
         return (yield from super().spawn(command, execution))
 
@@ -124,7 +125,7 @@ class _Attempt:
         listed = " ".join(f"On {address}: {why}." for address, why in sorted(reasons.items()))
         raise errors.NeverFits(f"no host can run it. {listed}")
 
-    async def _run(self, command: Command, parameters: Json) -> Result:
+    async def _run(self, command: Launch, parameters: Json) -> Result:
         session = self._plugin.session
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         job = _ClaimedRun(session.take(), "Admit", parameters, command, self._plugin.keepers, streams)

@@ -8,13 +8,13 @@ from admitd import syscalls
 from admitd.core.errors import AdmitError
 from admitd.core.text import from_wire
 from admitd.cpython import signal, socket
-from admitd.keeper import inheritance, journal, output, process
-from admitd.keeper.family import Exit, fork_held
+from admitd.keeper import journal, output, process
+from admitd.keeper.family import Exit, Family
+from admitd.keeper.launch import Launch
 from admitd.protocol import fastjson
 from admitd.protocol.addresses import unix_socket
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Wait, block, drive, within
-from admitd.protocol.variables import job_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,22 +44,17 @@ class Keeper:
         with open(0, "rb", closefd=False) as file:
             spec = fastjson.loads(file.read())
         os.dup2(os.open("/dev/null", os.O_RDONLY), 0)
-        self.argv = [from_wire(word) for word in spec["command"]]
-        self.folder = from_wire(orders["worktree"] or spec["cwd"] or "/")
-        variables = job_variables(orders["scratch"], orders["worktree"], orders.get("variables", {}))
-        added = map("=".join, variables.items())
-        pairs = (from_wire(entry).partition(b"=") for entry in [*spec["inherit"]["environment"], *added])
         self.pipe, sink = os.pipe()
         os.set_blocking(self.pipe, False)
-
-        def prepare() -> None:
-            os.setpgid(0, 0)
-            os.dup2(sink, 1)
-            os.dup2(sink, 2)
-            inheritance.apply(spec["inherit"])
-
-        environment = {name: value for name, _, value in pairs if name}
-        self.family = fork_held(self.argv, environment, self.folder, set(), prepare)
+        pairs = (from_wire(entry).partition(b"=") for entry in spec["inherit"]["environment"])
+        self.launch = Launch(
+            [from_wire(word) for word in spec["command"]],
+            {name: value for name, _, value in pairs if name},
+            from_wire(spec["cwd"] or "/"),
+            streams=(0, sink, sink),
+            limits=spec["inherit"],
+        ).placed(orders["scratch"], orders["worktree"], orders.get("variables", {}))
+        self.family = Family(self.launch, prepare=os.setpgrp)
         os.close(sink)
         unit = orders["in_service"] and journal.user_unit()
         self.journal = journal.UserJournal(orders["id"], unit) if unit else None
@@ -121,7 +116,7 @@ class Keeper:
 
     def _report(self, end: Exit) -> None:
         self._pump(everything=True)
-        if complaint := end.complaint(self.argv[0], self.folder):
+        if complaint := end.complaint(self.launch.argv[0], self.launch.folder):
             self._write(f"admit: {complaint}\n".encode())
         self._flush_journal()
         # The daemon never signals a keeper, so this was the service manager: `systemctl stop`, or a shutdown.

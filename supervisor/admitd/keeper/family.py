@@ -10,14 +10,15 @@ from admitd.core.text import printable, to_wire
 from admitd.cpython import signal, socket
 from admitd.host.files import try_read
 from admitd.keeper import process
+from admitd.keeper.launch import candidates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping
     from resource import struct_rusage
     from typing import NoReturn
 
-GATE = 9  # where a shell that holds itself back finds the gate
+    from admitd.keeper.launch import Launch
 
 
 def spent_by(usage: struct_rusage) -> tuple[int, int, int]:
@@ -69,78 +70,16 @@ class Exit:
         return f"{name}: {os.strerror(abs(self.error))}"
 
 
-def candidates(program: bytes, environment: Mapping[bytes, bytes]) -> list[bytes]:
-    """The files that execvp would try."""
-    if b"/" in program or not program:
-        return [program]
-    folders = environment.get(b"PATH", b"/usr/local/bin:/usr/bin:/bin").split(b":")
-    return [(folder or b".") + b"/" + program for folder in folders]
-
-
-def _exec(argv: Sequence[bytes], environment: Mapping[bytes, bytes]) -> int:
-    """As a shell, which runs a file without `#!` itself and searches only for files. Returns the errno."""
-    failure, searching = errno.ENOENT, b"/" not in argv[0]
-    for path in candidates(argv[0], environment) if argv[0] else ():
-        try:
-            os.execve(path, list(argv), environment)
-        except OSError as error:
-            if error.errno == errno.ENOEXEC and _is_text(path):
-                os.execve("/bin/sh", [b"sh", path, *argv[1:]], environment)
-            if error.errno != errno.ENOENT and (not searching or os.path.isfile(path)):
-                failure = error.errno or failure
-                if failure != errno.EACCES:
-                    break
-    return failure
-
-
-def _is_text(path: bytes) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return b"\0" not in file.read(128).partition(b"\n")[0]
-    except OSError:
-        return False
-
-
-def fork_held(
-    argv: Sequence[bytes],
-    environment: Mapping[bytes, bytes],
-    folder: bytes | None,
-    mask: set[int],
-    prepare: Callable[[], object],
-) -> Family:
-    """Call it with all signals blocked. `prepare` runs in the child, which then gets the signal mask `mask`."""
-
-    def start(ours: socket.socket, theirs: socket.socket) -> int:
-        if (pid := os.fork()) == 0:
-            ours.close()
-            _child(theirs, argv, environment, folder, mask, prepare)
-        return pid
-
-    return Family(start)
-
-
-def _child(
-    gate: socket.socket,
-    argv: Sequence[bytes],
-    environment: Mapping[bytes, bytes],
-    folder: bytes | None,
-    mask: set[int],
-    prepare: Callable[[], object],
-) -> NoReturn:
+def _hold(launch: Launch, gate: socket.socket, mask: Iterable[int], prepare: Callable[[], object] | None) -> NoReturn:
     code = 125
     try:
         process.undo_python()
-        prepare()
+        if prepare:
+            prepare()
+        launch.take_on()
         if gate.recv(1):
-            try:
-                if folder:
-                    os.chdir(folder)
-            except OSError as problem:
-                error = -(problem.errno or 0)
-            else:
-                process.restore_signals(mask)
-                error = _exec(argv, environment)
-                code = 127 if error == errno.ENOENT else 126
+            error = launch.execute(mask)
+            code = 125 if error < 0 else 127 if error == errno.ENOENT else 126
             gate.send(b"%d" % error)
     finally:
         os._exit(code)
@@ -154,11 +93,17 @@ def send_signal(pid: int, number: int) -> None:
 
 
 class Family:
-    def __init__(self, start: Callable[[socket.socket, socket.socket], int]) -> None:
-        """`start` gets both ends of the gate, and returns a child that waits for a line on the second."""
+    def __init__(self, launch: Launch, mask: Iterable[int] = (), prepare: Callable[[], object] | None = None) -> None:
+        """Call it with all signals blocked. `prepare` runs in the child, which later gets the signal mask `mask`."""
         process.become_subreaper()
         self.gate, theirs = socket.socketpair()
-        self.pid = start(self.gate, theirs)
+        if launch.holds_itself:
+            self.pid = launch.spawn(theirs.fileno())
+        elif pid := os.fork():
+            self.pid = pid
+        else:
+            self.gate.close()
+            _hold(launch, theirs, mask, prepare)
         theirs.close()
         self.exit: Exit | None = None
         self.empty = False

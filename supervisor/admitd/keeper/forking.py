@@ -6,7 +6,7 @@ import os
 
 from admitd import syscalls
 from admitd.cpython import signal, socket
-from admitd.keeper import process
+from admitd.keeper import inheritance, process  # noqa: F401 - loaded once here, and not in each fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

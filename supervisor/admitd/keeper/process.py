@@ -7,6 +7,10 @@ import os
 from admitd import syscalls
 from admitd.cpython import c_function, signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = c_function("prctl")
@@ -42,7 +46,7 @@ def block_signals() -> set[int]:
     return signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
 
 
-def restore_signals(mask: set[int]) -> None:
+def restore_signals(mask: Iterable[int]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

@@ -1,14 +1,14 @@
-"""The one interface for putting jobs under limits, and the backend for hosts without a service manager."""
+"""The one interface for putting jobs under limits."""
 
 import asyncio
-import os
-from typing import NamedTuple
+from abc import abstractmethod
+from typing import NamedTuple, Protocol
 
 from admitd.core.errors import CannotEnforce, LaunchFailed
 from admitd.core.job.causes import OomCounts
 from admitd.core.job.model import Job, Placement
 from admitd.core.job.request import Request
-from admitd.launch.forkers import Forkers
+from admitd.protocol.backends import CAPABILITIES, Capabilities
 
 _CONTROLLERS = {"cpus": "cpu", "tasks": "pids", "io_read": "io", "io_write": "io", "io_weight": "io"}
 
@@ -26,20 +26,21 @@ class ManagerBusy(HostFailure):
     """The service manager starts nothing for now."""
 
 
-class Backend:
-    """The process backend: a subreaper keeps each tree together, and memory is enforced by sampling."""
+class Backend(Protocol):
+    """The defaults are those of a backend that has no cgroups and no units."""
 
-    name = "process"
+    name: str
     controllers: frozenset[str] = frozenset()
     jobs_cgroup: str | None = None
 
-    def __init__(self) -> None:
-        self._forkers = Forkers()
+    @property
+    def capabilities(self) -> Capabilities:
+        return CAPABILITIES[self.name]
 
     @property
+    @abstractmethod
     def launcher(self) -> int:
         """The process whose namespaces a detached job gets."""
-        return self._forkers.manager.pid if self._forkers.manager else os.getpid()
 
     def check(self, request: Request, *, detached: bool) -> None:
         for field, controller in _CONTROLLERS.items():
@@ -47,29 +48,25 @@ class Backend:
                 option = "--" + field.replace("_", "-")
                 raise CannotEnforce(f"{option} cannot be enforced here: {self.lack(controller)}, or leave {option} out")
 
+    @abstractmethod
     def lack(self, controller: str) -> str:
         """Why jobs do not get a controller, and the fix."""
-        return f"the process backend has no {controller} controller. Run admitd under systemd with admitd[systemd]"
 
     def detached_caveats(self) -> list[str]:
         """What the caller of a detached job should be told beforehand."""
         return []
 
+    @abstractmethod
     def track(self, job: Job) -> None:
         """Called at each of a job's events, so that what its start needs can be made ready."""
-        if job.detached:
-            self._forkers.track(job)
 
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         """Put running processes, the holder first, under the job's limits."""
         return Placement()
 
+    @abstractmethod
     async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[None] | None:
         """Start a detached job's keeper. If its end can be seen from here, the future tells of it until cancelled."""
-        try:
-            return self._forkers.fork(job, orders, *files)
-        except OSError as error:
-            raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
 
     async def place_keeper(self, job: Job, pid: int) -> Placement:
         """Where that keeper turned out to be."""
@@ -79,6 +76,7 @@ class Backend:
         """Move the kernel's limit to `job.grant.reserved`. False if that is not in force."""
         return False
 
+    @abstractmethod
     async def set_backstop(self, size: int) -> None:
         """Limit all elastic jobs together."""
 
@@ -98,8 +96,9 @@ class Backend:
         """This ledger's units, each with its state."""
         return []
 
+    @abstractmethod
     async def forget_unit(self, unit: str) -> None:
         """Unload a unit that has failed, or that holds no process."""
 
-    def close(self) -> None:
-        self._forkers.close()
+    @abstractmethod
+    def close(self) -> None: ...

@@ -8,10 +8,10 @@ from admitd.cli.foreground import original_environment
 from admitd.client import request
 from admitd.client.capture import Captures
 from admitd.client.finder import Finder
-from admitd.client.job import Command
 from admitd.client.piped import PipedRun
 from admitd.client.spawning import SHELL, KeeperServer
 from admitd.core.text import to_wire
+from admitd.keeper.launch import Launch
 from admitd.keeper.process import inheritable_descriptors
 from admitd.protocol.link import Link, Unreachable
 from admitd.protocol.ops import Op
@@ -29,7 +29,7 @@ class LocalRunner(Runner):
     def run(self, item: Item) -> Op[Verdict]:
         link = self._links.pop() if self._links else self._finder.link()
         link.has_work = self._report.has_begun or self._report.running > 0
-        command = Command([SHELL, b"-c", item.line.command], self._environment, None)
+        command = Launch([SHELL, b"-c", item.line.command], self._environment)
         parameters = item.wanted | self._about | {"command": [to_wire(word) for word in command.argv]}
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         run = PipedRun(link, "Admit", parameters, command, self._keepers, streams)

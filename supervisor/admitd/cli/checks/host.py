@@ -8,6 +8,7 @@ from admitd.cli.checks.finding import Finding, Level, sudo
 from admitd.cli.display.words import user
 from admitd.host import cgroups, psi
 from admitd.launch import detect
+from admitd.protocol.backends import CAPABILITIES
 from admitd.protocol.link import Json
 
 _OPTIONS = {"memory": "kernel memory limits", "cpu": "--cpus", "io": "--io-*", "pids": "--tasks"}
@@ -31,7 +32,8 @@ def _needs_boot_option(check: str, message: str, option: str) -> Finding:
 def backend(status: Json | None, configured: str) -> Iterator[Finding]:
     """Without a daemon, what a private one would find."""
     managed = detect.manager_address() is not None
-    if status["backend"] == "systemd" if status else managed and detect.has_pystemd() and configured != "process":
+    would_have_units = managed and detect.has_pystemd() and configured != "process"
+    if CAPABILITIES[status["backend"]].services if status else would_have_units:
         yield Finding("backend", Level.OK, "systemd: each job gets a unit of its own")
     elif configured == "process":
         yield Finding("backend", Level.NOTE, "process, as [launch] backend asks: jobs get no units")
@@ -58,7 +60,7 @@ def enforcement(status: Json, on_host: Collection[str]) -> Iterator[Finding]:
     else:
         yield Finding("enforcement", Level.NOTE, "memory is sampled, so a fast job can pass its limit for a moment")
     missing = [name for name in _OPTIONS if name not in status["controllers"]]
-    if status["backend"] != "systemd":
+    if not CAPABILITIES[status["backend"]].cgroups:
         yield Finding("controllers", Level.NOTE, "none, so --cpus, --tasks and --io-* are refused")
         return
     if not missing:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from admitd.core.errors import AdmitError
-from admitd.keeper.family import candidates
+from admitd.keeper.launch import candidates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

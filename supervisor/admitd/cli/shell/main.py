@@ -11,9 +11,9 @@ from admitd.cli.main import run_to_exit
 from admitd.cli.parse import Arguments
 from admitd.cli.shell import bash, nesting, settings
 from admitd.client import request
-from admitd.client.job import Command
 from admitd.core.errors import AdmitError, NotAdmitted
 from admitd.keeper import process
+from admitd.keeper.launch import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class AdmittedShell(foreground.Foreground):
     """An agent takes stderr for the command's own, so a wait is shown only on a terminal, where it is erased again."""
 
-    def __init__(self, parameters: Json, command: Command, inherited: list[int]) -> None:
+    def __init__(self, parameters: Json, command: Launch, inherited: list[int]) -> None:
         arguments = Arguments("run")
         arguments.options["quiet"] = not terminal.is_terminal()
         super().__init__("Admit", parameters, command, inherited, arguments)
@@ -71,7 +71,7 @@ def _run() -> int:
     nesting.announce(environment)
     gc.freeze()
     gc.enable()  # the program's script has turned it off for the imports
-    return AdmittedShell(parameters, Command(argv, environment, None), inherited).main()
+    return AdmittedShell(parameters, Launch(argv, environment), inherited).main()
 
 
 def _become(argv: list[bytes], environment: dict[bytes, bytes]) -> NoReturn:

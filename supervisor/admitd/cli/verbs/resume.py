@@ -5,8 +5,8 @@ import os
 from admitd.cli import calls, foreground
 from admitd.cli.parse import Arguments
 from admitd.cli.verbs.submit import detach
-from admitd.client.job import Command
 from admitd.core.text import from_wire, to_wire
+from admitd.keeper.launch import Launch
 
 
 def main(arguments: Arguments) -> int:
@@ -19,5 +19,5 @@ def main(arguments: Arguments) -> int:
     environment, folder = foreground.original_environment(), from_wire(recorded["cwd"]) if recorded["cwd"] else None
     if folder and b"PWD" in environment:
         environment[b"PWD"] = folder
-    command = Command([from_wire(word) for word in recorded["command"]], environment, folder)
+    command = Launch([from_wire(word) for word in recorded["command"]], environment, folder)
     return foreground.Foreground("Resume", parameters, command, inherited, arguments).main()

@@ -62,7 +62,7 @@ class Binder:
         child, had_run, grant = self._check_process(job, peer, pid), job.has_run, job.grant.time
         if keeper and child.ppid != keeper:
             raise BadHolder(f"pid {keeper} is not the parent of pid {pid}", job.id)
-        in_tree = keeper and (job.detached or self._engine.backend.name == "process")
+        in_tree = keeper and (job.detached or not self._engine.backend.capabilities.cgroups)
         try:
             await self._bind(
                 job, child, self._check_process(job, peer, child.ppid) if in_tree else None, supervised=True
@@ -127,7 +127,7 @@ class Binder:
             return await backend.place_keeper(job, (keeper or process).pid)
         if job.elastic:
             await backend.set_backstop(self._engine.core.budget.backstop)
-        if supervised or backend.name == "process":
+        if supervised or not backend.capabilities.cgroups:
             return await backend.enclose(job, [process.pid])
         try:
             return await backend.enclose(job, [process.pid, *(each.pid for each in self._below(job, process))])

@@ -148,7 +148,7 @@ class Launcher:
             "socket": self._socket,
             "written": written,
             "ring": ring,
-            "in_service": engine.backend.name == "systemd",
+            "in_service": engine.backend.capabilities.services,
             "worktree": job.directory if job.places.worktree else None,
             "scratch": job.places.scratch,
             "variables": job.grant.variables,

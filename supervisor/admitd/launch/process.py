@@ -1,4 +1,7 @@
-"""Detached keepers on the process backend. A new interpreter takes 10 ms, so each owner's are forked from one."""
+"""The backend for hosts without a service manager: a keeper holds each tree together, and memory is sampled.
+
+A new interpreter takes 10 ms, so the keepers of each owner's detached jobs are forked from one.
+"""
 
 import asyncio
 import os
@@ -10,6 +13,7 @@ from admitd import keeper
 from admitd.core.job.lifecycle import FINAL
 from admitd.core.job.model import Job, Owner
 from admitd.host.children import as_user, reap
+from admitd.launch.backend import Backend, HostFailure, KeeperFiles
 from admitd.launch.unconfined import OwnManager
 
 LINGER = 5.0
@@ -58,22 +62,39 @@ class Forker:
             socket.send_fds(self.open(), [orders], fds)
 
 
-class Forkers:
+class ProcessBackend(Backend):
+    name = "process"
+
     def __init__(self) -> None:
         self._forkers: dict[Owner, Forker] = {}
-        self.manager = OwnManager.if_confined()
+        self._manager = OwnManager.if_confined()
+
+    @property
+    def launcher(self) -> int:
+        return self._manager.pid if self._manager else os.getpid()
+
+    def lack(self, controller: str) -> str:
+        return f"the process backend has no {controller} controller. Run admitd under systemd with admitd[systemd]"
 
     def track(self, job: Job) -> None:
-        """One is started while the job still waits."""
+        """A forker is started while the job still waits."""
+        if not job.detached:
+            return
         if job.state not in FINAL and job.attempt.started is None:
-            with suppress(OSError):  # `fork` tries again, and reports it
+            with suppress(OSError):  # `start_keeper` tries again, and reports it
                 self._serving(job).open()
         elif job.state in FINAL and (forker := self._forkers.get(job.owner)) and job.id in forker.jobs:
             forker.jobs.remove(job.id)
             if not forker.jobs:
                 forker.retirement = asyncio.get_running_loop().call_later(LINGER, self._retire, job.owner)
 
-    def fork(self, job: Job, orders: str, spec: str, output: str) -> asyncio.Future[None]:
+    async def start_keeper(self, job: Job, orders: str, files: KeeperFiles) -> asyncio.Future[None]:
+        try:
+            return self._fork(job, orders, *files)
+        except OSError as error:
+            raise HostFailure(f"could not start the job's keeper: {error}", job.id) from None
+
+    def _fork(self, job: Job, orders: str, spec: str, output: str) -> asyncio.Future[None]:
         """The future is done when the keeper has ended. Cancel it once that is of no interest."""
         loop, (lifeline, theirs) = asyncio.get_running_loop(), os.pipe()
         ended: asyncio.Future[None] = loop.create_future()
@@ -98,12 +119,18 @@ class Forkers:
             os.close(theirs)
         return ended
 
+    async def set_backstop(self, size: int) -> None:
+        """Only sampling limits the elastic jobs here."""
+
+    async def forget_unit(self, unit: str) -> None:
+        """There are no units."""
+
     def close(self) -> None:
         for forker in self._forkers.values():
             forker.close()
 
     def _serving(self, job: Job) -> Forker:
-        forker = self._forkers.get(job.owner) or self._forkers.setdefault(job.owner, Forker(job.owner, self.manager))
+        forker = self._forkers.get(job.owner) or self._forkers.setdefault(job.owner, Forker(job.owner, self._manager))
         forker.jobs.add(job.id)
         if forker.retirement:
             forker.retirement.cancel()
