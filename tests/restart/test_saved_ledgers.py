@@ -32,9 +32,20 @@ RENAMED = {"granted": "grant.time", "attempt": "attempt.number", "credit": "atte
 WORKED_OUT_AGAIN = {"guess", "known", "expected", "plateau", "grew", "settled", "busy", "spared_until"}
 HOLDER = {"boot_id": "b", "pid": 7, "start_ticks": 8}
 RARE_FIELDS = {  # with those in the files, all that format 1 has
-    "group": [1, 2], "least": 11, "loans": {"3": 12}, "paused": 13.5, "paused_for": 14.5, "pauses": 15,
-    "unit": "admit-1.scope", "cgroup": "/admit.slice/admit-1.scope", "members": [HOLDER], "trace_step": 0.4,
-    "interrupted": True, "input_spent": True, "preparing": True, "steps_dropped": 16,
+    "group": [1, 2],
+    "least": 11,
+    "loans": {"3": 12},
+    "paused": 13.5,
+    "paused_for": 14.5,
+    "pauses": 15,
+    "unit": "admit-1.scope",
+    "cgroup": "/admit.slice/admit-1.scope",
+    "members": [HOLDER],
+    "trace_step": 0.4,
+    "interrupted": True,
+    "input_spent": True,
+    "preparing": True,
+    "steps_dropped": 16,
     "evidence": {"holder_digest": "d", "outcome": "failed", "ended": 17.5},
 }
 
