@@ -26,7 +26,7 @@ def start_daemon(
 ) -> Op[socket.socket]:
     try:
         os.makedirs(state, 0o700, exist_ok=True)
-        turn = os.open(state, os.O_RDONLY)
+        start_lock = os.open(state, os.O_RDONLY)
     except OSError as error:
         message = (
             f"cannot start a daemon in {state}: {error.strerror}. Set XDG_STATE_HOME to a folder that you can write"
@@ -43,7 +43,7 @@ def start_daemon(
                 raise Unreachable(f"the daemon did not answer within {PATIENCE:.0f}s; run `admitd` by hand to see why")
             if _is_locked(f"{state}/{addresses.LOCK}"):
                 again = waited + 0.05  # it is starting or exiting
-            elif waited >= again and _take(turn):
+            elif waited >= again and _take(start_lock):
                 if started and not os.statvfs(state).f_bavail:  # so it could not even leave its error
                     raise Unreachable(f"the daemon could not start, and the disk of {state} is full; free some space")
                 if os.path.islink(failure):
@@ -53,13 +53,13 @@ def start_daemon(
                 started, again = True, 4 * (time.monotonic() - began) + 2
             yield Wait(timeout=min(0.005 + waited / 20, 0.25))
     finally:
-        os.close(turn)
+        os.close(start_lock)
     return connection
 
 
-def _take(turn: int) -> bool:
+def _take(start_lock: int) -> bool:
     try:
-        fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(start_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -30,13 +30,13 @@ class Manager:
         self._helper: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._calls: dict[int, asyncio.Future[Any]] = {}
         self._serials = itertools.count()
-        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
         self._used = 0.0
         self.watched: set[int] = set()  # executions in scopes; the helper stays, to hear if somebody stops one
 
     async def call(self, method: str, *arguments: object) -> Any:
         """A method of `Bus`. Those that queue a job return its result."""
-        async with self._turns:
+        async with self._in_flight:
             serial, self._used = next(self._serials), self._loop.time()
             deadline = self._loop.call_later(TIMEOUT, self.close, f"it did not answer within {TIMEOUT:.0f}s")
             try:

@@ -42,7 +42,7 @@ class SystemdBackend(Backend):
         self._swept = self._moved = 0.0
         self._backstop = 0
         self._slice_counts = self._oom_counts = OomCounts()
-        self._backstop_turn = asyncio.Lock()
+        self._backstop_lock = asyncio.Lock()
         self.controllers = cgroups.controllers(self._cgroup)
         self.jobs_cgroup = f"{self._cgroup}/{SLICE}"
 
@@ -154,7 +154,7 @@ class SystemdBackend(Backend):
     async def set_backstop(self, size: int) -> None:
         """Each change costs a call and a file in /run, and the guard's margin is wider than the steps left out."""
         if "memory" in self.controllers:
-            async with self._backstop_turn:
+            async with self._backstop_lock:
                 if not self._backstop - size // 50 <= size <= self._backstop:
                     size += size // 100
                     with suppress(ManagerError):

@@ -43,7 +43,7 @@ class Workers:
     ) -> R | Failure:
         """Carries out an operation. Every expected failure is returned, not raised.
 
-        `timeout` includes the wait for a turn, and defaults to that of the operation's lane. On a timeout, and when the
+        `timeout` includes the wait for a slot, and defaults to that of the operation's lane. On a timeout, and when the
         call is cancelled, the worker is killed together with any git that it started.
         """
         lane, key = operation.lane, (operation.lane, credentials.uid)
@@ -57,7 +57,7 @@ class Workers:
         timeout = lane.timeout if timeout is None else timeout
         self._calls[key] += 1
         try:
-            async with asyncio.timeout(timeout), self._turn(lane, credentials.uid), self._worker(setup) as worker:
+            async with asyncio.timeout(timeout), self._slot(lane, credentials.uid), self._worker(setup) as worker:
                 return cast("R | Failure", _decoder(operation.returns).decode(await worker.exchange(request)))
         except TimeoutError:
             return Failure(Problem.TIMEOUT, f"{type(operation).__name__} did not finish in {timeout:g} s")
@@ -85,7 +85,7 @@ class Workers:
         await self.close()
 
     @asynccontextmanager
-    async def _turn(self, lane: Lane, uid: int) -> AsyncIterator[None]:
+    async def _slot(self, lane: Lane, uid: int) -> AsyncIterator[None]:
         own = self._gates.setdefault((lane, uid), asyncio.Semaphore(lane.width // 2))
         shared = self._gates.setdefault((lane, None), asyncio.Semaphore(lane.width))
         async with own, shared:

@@ -88,18 +88,18 @@ def _remove(paths: list[Path]) -> None:
 def _no_self_start(state: str) -> Iterator[None]:
     """A client starts a daemon only when it can lock the state folder. Meanwhile it waits, and keeps its place."""
     os.makedirs(state, 0o700, exist_ok=True)
-    turn, end = os.open(state, os.O_RDONLY), time.monotonic() + PATIENCE
+    start_lock, end = os.open(state, os.O_RDONLY), time.monotonic() + PATIENCE
     try:
         while True:
             with suppress(BlockingIOError):
-                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(start_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             if time.monotonic() > end:
                 raise AdmitError("another admit is still starting a daemon; see `admit doctor`, and try again")
             time.sleep(0.05)
         yield
     finally:
-        os.close(turn)
+        os.close(start_lock)
 
 
 def _end_daemon(state: str) -> None:

@@ -81,9 +81,9 @@ class Disk(Resource):
         )
 
     def promised(self, device: int) -> Amount:
-        parts = list(map(owed, self.claims(device)))
-        parts += [amount for _, other, amount in self._unread if other == device]
-        return Amount(sum(part.size for part in parts), sum(part.inodes for part in parts))
+        amounts = list(map(owed, self.claims(device)))
+        amounts += [amount for _, other, amount in self._unread if other == device]
+        return Amount(sum(each.size for each in amounts), sum(each.inodes for each in amounts))
 
     def overrun(self, claim: DiskClaim, grown: Amount) -> Verdict | None:
         """A job may pass its budget for as long as the floor and the promises to others are safe."""

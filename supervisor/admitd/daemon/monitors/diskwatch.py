@@ -273,17 +273,17 @@ class DiskWatch:
             return
         free, notable = seen.space.free.size, min(claim.size, seen.floor.size) // 2
         holding.first_free = free if holding.first_free is None else holding.first_free
-        parts = {f: holding.attributions[f].certain(amount) if amount else Amount() for f, amount in growth.items()}
+        shares = {f: holding.attributions[f].certain(amount) if amount else Amount() for f, amount in growth.items()}
         for folder, amount in growth.items():
-            if before and parts[folder] != amount:
+            if before and shares[folder] != amount:
                 attribution = holding.attributions[folder] if amount else holding.unread
-                elsewhere = sum(part.size for other, part in parts.items() if other != folder)
+                elsewhere = sum(share.size for other, share in shares.items() if other != folder)
                 size = amount.size if amount else holding.first_free - free - elsewhere
                 after = self._writes(job, attribution.company if amount else self._writers())
                 proved = min(attribution.proved(size, before, after, notable, now), after.own - elsewhere)
-                parts[folder] = Amount(max(parts[folder].size, proved), parts[folder].inodes)
+                shares[folder] = Amount(max(shares[folder].size, proved), shares[folder].inodes)
         # A worktree's estimate is no limit, so a job is stopped only for a kind that its caller put a figure on.
-        request, (size, inodes) = job.request, _total([Amount(), *parts.values()])
+        request, (size, inodes) = job.request, _total([Amount(), *shares.values()])
         grown = Amount(size if request.disk or request.disk_percent else 0, inodes if request.inodes else 0)
         if job.state is State.ALLOCATED and not job.attempt.verdict and (verdict := self._core.overrun(claim, grown)):
             self._engine.stop(job, verdict, at_once=True)
