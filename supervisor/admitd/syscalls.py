@@ -9,7 +9,7 @@ import os
 from admitd.cpython import c_errno, c_function, signal
 
 # Calls that were added after Linux 5.0 have the same number on every architecture but Alpha and MIPS.
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
 _MFD_CLOEXEC = 1
 
 
@@ -32,6 +32,10 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
         signal.pidfd_send_signal(pidfd, number)
     else:
         _call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, 0, 0)
+
+
+def pidfd_getfd(pidfd: int, fd: int) -> int:
+    return _call("syscall", _PIDFD_GETFD, pidfd, fd, 0)
 
 
 def tgkill(pid: int, thread: int, number: int) -> None:

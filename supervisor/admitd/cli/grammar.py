@@ -70,6 +70,7 @@ WANTS = (
 RUNS = (
     *WANTS,
     Option("retry", "N", "after a stop for memory, run again with twice the room, up to N times", kind=int),
+    Option("launcher", None, "hold what the command starts until it fits, and never pause or evict the command"),
     Option("keep-background", None, "let what the command leaves running live on, whatever the host's default is"),
     Option("no-keep-background", None, "stop what the command leaves running, and say what that was"),
 )

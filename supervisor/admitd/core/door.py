@@ -148,15 +148,15 @@ class Core:
         return min(filter(None, dues), default=None)
 
     def pace(self, now: float) -> Pace:
-        memory, guard = self._scheduler.memory, self._scheduler.guard
+        memory, guard, builds = self._scheduler.memory, self._scheduler.guard, self._scheduler.builds
         return Pace(
             room=min(memory.totals.room, self._scheduler.ceilings.room),
             cores=self.policy.cores,
             growing=guard.growing,
-            paused=bool(memory.growth.paused),
+            paused=bool(memory.growth.paused) or now < builds.bursts_until,
             waiting=self.has_candidates,
-            fixed=bool(memory.totals.fixed),
-            alert=now < guard.grew + TUNING.alert_for,
+            fixed=bool(memory.totals.fixed) or builds.is_holding,
+            alert=now < guard.grew + TUNING.alert_for or builds.is_holding,
         )
 
     # What is shared by name

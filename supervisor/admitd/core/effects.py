@@ -45,6 +45,21 @@ class Resume(Effect, frozen=True):
     job: Job
 
 
+class Hold(Effect, frozen=True):
+    """Hold exactly these branches and drivers of the job, and let the others run."""
+
+    job: Job
+    pids: frozenset[int]
+
+
+class KillBranch(Effect, frozen=True):
+    """Write the line to the branch's stderr, and kill it."""
+
+    job: Job
+    pid: int
+    line: str
+
+
 class Relimit(Effect, frozen=True):
     """A loan moved a fixed job's limit to its reservation, or the limit is lifted for the job's leftovers."""
 

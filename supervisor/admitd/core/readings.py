@@ -6,6 +6,23 @@ from typing import NamedTuple
 PRESSURE_WINDOW = 3.0  # a level of pressure is the share of so many seconds that was spent stalled
 
 
+class BranchUsage(NamedTuple):
+    """One sample of a process tree that a driver has started."""
+
+    pid: int  # of its first process
+    memory: int
+    cpu: float = 0.0
+    program: str = ""  # the name of its largest process
+    runnable: bool = False
+    holdable: bool = True  # its parent would not see it stop
+
+
+class BuildUsage(NamedTuple):
+    branches: tuple[BranchUsage, ...] = ()  # oldest first
+    drivers: tuple[int, ...] = ()  # the pids of those that can be held
+    suspended: bool = False  # somebody else has stopped the drivers, as with Ctrl-Z
+
+
 class Usage(NamedTuple):
     """One sample of one job."""
 
@@ -13,6 +30,7 @@ class Usage(NamedTuple):
     cpu: float = 0.0  # seconds so far
     swapped: int = 0  # the part of `memory` that is in swap
     pageable: bool = False  # the host has swap for the rest, and the job's cgroup can be paged out
+    build: BuildUsage | None = None  # None unless a driver runs in the job
     io_read: int = 0  # bytes so far; 0 if they were not read for this sample
     io_written: int = 0
 

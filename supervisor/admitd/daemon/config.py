@@ -76,6 +76,10 @@ class Launch(Section, frozen=True):
     keep_background: bool = True
 
 
+class Builds(Section, frozen=True):
+    drivers: tuple[Annotated[str, Meta(pattern="^[^/]+$")], ...] = ()
+
+
 class Daemon(Section, frozen=True):
     idle_exit: Seconds = Seconds(600)
 
@@ -141,6 +145,7 @@ class Config(Section, frozen=True):
     pressure: Pressure = Pressure()
     queue: Queue = Queue()
     launch: Launch = Launch()
+    builds: Builds = Builds()
     daemon: Daemon = Daemon()
     limits: Limits = Limits()
     disk: Disk = Disk()

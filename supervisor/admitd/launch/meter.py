@@ -28,6 +28,11 @@ def _borrowers(tree: dict[int, Stat]) -> set[int]:
     return found.union(*(pids & processes.awaited_children(parent) for parent, pids in alike.items()))
 
 
+def sizes_of(tree: dict[int, Stat]) -> dict[int, ProcessMemory]:
+    borrowers = _borrowers(tree)
+    return {pid: size for pid, stat in tree.items() if pid not in borrowers and (size := footprint.of_process(stat))}
+
+
 class Meter:
     """Resident sizes are cheap, but count a shared page in each process. smaps splits it, at 10 ms a GiB.
 
@@ -36,6 +41,7 @@ class Meter:
 
     def __init__(self) -> None:
         self.written = WrittenFiles()
+        self.sizes: dict[int, ProcessMemory] = {}  # at the last read
         self._sharing: set[int] = set()  # the processes of which the excess was measured
         self._excess = ProcessMemory(0, 0)
         self._valid_until = 0.0
@@ -48,10 +54,7 @@ class Meter:
         forked = {pid for stat in tree.values() if stat.forked for pid in (stat.pid, stat.ppid)}
         names = {stat.name for stat in tree.values() if stat.forked and stat.ppid not in tree}
         forked.update(pid for pid, stat in tree.items() if stat.name in names)  # an orphan's grandparent, for example
-        borrowers = _borrowers(tree)
-        sizes = {
-            pid: size for pid, stat in tree.items() if pid not in borrowers and (size := footprint.of_process(stat))
-        }
+        sizes = self.sizes = sizes_of(tree)
         if not sizes:
             return None if tree else 0
         sharing = {

@@ -20,12 +20,14 @@ from admitd.host.files import try_read, write
 from admitd.host.processes import Stat
 from admitd.host.tmpfs import TmpfsFile
 from admitd.launch import suspension
-from admitd.launch.meter import Meter
+from admitd.launch.branches import Branches
+from admitd.launch.meter import Meter, sizes_of
 from admitd.launch.rescue import rescue
 from admitd.launch.systemd import SLICE
 
 _OOM_BIAS = 500
 _STRAYS_MATTER_FROM = MIB // 4
+_SEARCH_STEP = 8 * MIB
 
 
 def descend(roots: list[Stat], holders: Mapping[int, int], own_id: int) -> dict[int, Stat]:
@@ -51,6 +53,9 @@ class Tree:
         self.job, self._tell = job, tell
         self._holders = holders
         self._meter = Meter()
+        self.branches = Branches(job)
+        self._listed: dict[int, Stat] | None = None  # the processes, if this sample has had to list them
+        self._searched_size = 0
         self._suspension = suspension.Suspension(self._visible)
         self._cgroup = job.attempt.cgroup if job.boot_id == processes.boot_id() else None
         self._keeper = job.attempt.holders[0] if job.attempt.kept else None
@@ -84,7 +89,8 @@ class Tree:
             self._tell(MembersSeen(job, members))
         self._has_strays = bool(outside)
         found.pop(os.getpid(), None)
-        return found | outside
+        self._listed = found | outside
+        return self._listed
 
     def witness(self) -> Holder | bool:
         """A process that shows the tree to be alive; True if there is one without a name; False as proof of none.
@@ -108,13 +114,24 @@ class Tree:
                 return stat.holder
         return occupied and (self._cgroup is None or cgroups.pids(self._cgroup) != [os.getpid()])
 
+    def sample(self, drivers: frozenset[str]) -> Usage:
+        """With its branches. Drivers are looked for only among processes that were listed for another reason."""
+        self._listed = None
+        usage = self.usage()
+        tree = self._listed or (self._visible() if self.branches.has_drivers else None)
+        if tree is None or not self.branches.find_drivers(tree, drivers):
+            return usage
+        sizes = self._meter.sizes if self._meter.sizes.keys() & tree.keys() and not self._cgroup else sizes_of(tree)
+        build = self.branches.read(tree, {pid: sum(size) for pid, size in sizes.items()}, usage.memory or 0)
+        return usage._replace(build=build)
+
     def usage(self) -> Usage:
         """The cgroup's figure if there is one, with sampling for whatever the cgroup is not charged for."""
         job = self.job
         charged = footprint.of_cgroup(self._cgroup) if self._cgroup else None
         if charged is not None and job.attempt.supervised and not (job.attempt.members or self._has_strays):
             self._cpu = self._cgroup_cpu()
-            if not self._finds_strays():
+            if not self._finds_strays(charged):
                 return Usage(charged, self._cpu, *footprint.paging(self._cgroup or "", charged))
         try:
             tree = self.processes(thorough=False)
@@ -192,15 +209,16 @@ class Tree:
             return sampled
         return charged + (sampled or 0) if job.attempt.supervised else max(charged, sampled or 0)
 
-    def _finds_strays(self) -> bool:
+    def _finds_strays(self, charged: int) -> bool:
         """Search for processes that have left the cgroup, if the job has stirred and the search can be afforded."""
         began = time.monotonic()
-        if began < self._next_search or not self._cgroup:
+        has_doubled = charged > 2 * self._searched_size + _SEARCH_STEP  # a driver may have started a burst
+        if (began < self._next_search and not has_doubled) or not self._cgroup:
             return False
         state = self._cpu, try_read(f"{cgroups.directory(self._cgroup)}/cgroup.procs")
         if state == self._searched:
             return False
-        self._searched, cpu_before = state, time.thread_time()
+        self._searched, self._searched_size, cpu_before = state, charged, time.thread_time()
         self._visible()
         self._next_search = began + max(200 * (time.thread_time() - cpu_before), 0.1)
         return self._has_strays

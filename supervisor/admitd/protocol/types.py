@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Struct, field
 
 from admitd.core.breaker.scopes import Phase
-from admitd.core.job.model import Blocker, Event, Evidence, Happening, Outcome, State, Step, Ticket
+from admitd.core.job.model import Blocker, Branches, Event, Evidence, Happening, Outcome, State, Step, Ticket
 from admitd.core.job.request import doc
 
 
@@ -65,6 +65,7 @@ class Execution(Struct, kw_only=True):
     paused: bool
     suspended: Annotated[bool, doc("It was paused by hand, and stays so until that is undone.")] = False
     pauses: int = 0
+    branches: Annotated[Branches | None, doc("Set once a driver, such as make, has run in it.")] = None
     pressure: Annotated[dict[str, float] | None, doc("Its cgroup's PSI `some avg10` for cpu, memory and io.")] = None
     disk_reserved: int
     disk_credit: int

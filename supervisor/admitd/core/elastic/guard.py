@@ -118,7 +118,11 @@ class Guard:
         if outcome in FOR_MEMORY and attempt.peak > 0.9 * self._registry.policy.pool:
             kind = kind._replace(lineage=())  # or one runaway would make its relatives wait for an empty pool
         by_itself = complete or outcome is Outcome.FAILED
-        run = Run(attempt.peak, mean, seconds if by_itself else None, attempt.cpu / max(seconds, 0.01), complete)
+        # A build can run its branches one at a time, so it need not wait for the room that it happened to take.
+        peak = min(attempt.peak, (attempt.branches and attempt.branches.serial_peak) or attempt.peak)
+        run = Run(
+            peak, min(mean, ahead(peak)), seconds if by_itself else None, attempt.cpu / max(seconds, 0.01), complete
+        )
         self._registry.effects += (Learned(*each) for each in self._memory.estimator.learn(kind, run).items())
 
     def _note(self, job: Job, usage: Usage, now: float) -> None:
@@ -233,6 +237,7 @@ class Guard:
             return (job.attempt.ran_for(now) + 1) / max(min(job.attempt.use, excess), 1)
 
         spared = {above.id for job in past for above in registry.ancestors(job)}
+        spared.update(job.id for job, _ in live if job.request.launcher)
         candidates = [job for job, _ in live if job.id not in spared and job.attempt.use > TUNING.smallest // 4]
         if over := [job for job in candidates if job.id in self._ceilings.over and not _is_protected(job)]:
             self._ceilings.stop(min(over, key=cost), now)  # before anyone who keeps to a quota

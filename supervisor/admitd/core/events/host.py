@@ -30,7 +30,7 @@ class Sampled(Event, frozen=True):
 
     def apply(self, core: Scheduler, now: float) -> None:
         core.memory.totals.available = self.available
-        core.guard.observe(self.samples, now)
+        core.guard.observe(core.builds.observe(self.samples, now), now)
         core.breaker.tick(now)
         while waits.give_up(core, core.admission.run(now), now) or waits.expire(core, now):
             pass

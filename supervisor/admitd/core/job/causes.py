@@ -64,7 +64,7 @@ def over_limit(job: Job, pool: int) -> Verdict:
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit of {format_size(job.grant.reserved)}{lent}, "
-        f"with a peak of {format_size(job.attempt.peak)}. "
+        f"with a peak of {format_size(job.attempt.peak)}{_largest_branch(job)}. "
         f"{advice if max(limit, job.attempt.peak) < pool else _PAST_POOL}",
     )
 
@@ -73,7 +73,7 @@ def over_pool(job: Job, pool: int) -> Verdict:
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit, the whole {format_size(pool)} pool, "
-        f"with a peak of {format_size(job.attempt.peak)}. {_PAST_POOL}",
+        f"with a peak of {format_size(job.attempt.peak)}{_largest_branch(job)}. {_PAST_POOL}",
     )
 
 
@@ -82,6 +82,13 @@ def evicted(job: Job, why: str, pool: int) -> Verdict:
         Outcome.EVICTED,
         f"evicted at a peak of {format_size(job.attempt.peak)}, as the job whose loss cost the least work, because "
         f"{why}. Run it again with --retry 1, or reserve its room, as in -m {_twice(job.attempt.peak, pool)}",
+    )
+
+
+def _largest_branch(job: Job) -> str:
+    branches = job.attempt.branches
+    return (
+        f"; {branches.program} alone reached {format_size(branches.largest)}" if branches and branches.largest else ""
     )
 
 

@@ -194,6 +194,18 @@ class Spent(NamedTuple):
     io_written: int = 0
 
 
+class Branches(Struct, kw_only=True, gc=False):
+    """The process trees that a job's drivers, such as make, have started."""
+
+    running: int = 0
+    held: Annotated[int, doc("Those that are stopped until there is room for them.")] = 0
+    holds: Annotated[int, doc("How often one has been held.")] = 0
+    killed: Annotated[int, doc("Those of a launcher that could not be made to fit.")] = 0
+    largest: Annotated[int, doc("The highest peak of any.")] = 0
+    program: Annotated[str, doc("The program that reached it.")] = ""
+    serial_peak: Annotated[int, doc("The job's peak if they had run one at a time; 0 if they did.")] = 0
+
+
 class Attempt(Struct, kw_only=True, omit_defaults=True):
     """One try at running a request. A retry or a resumption replaces it whole."""
 
@@ -224,6 +236,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     trace_step: float = 0.1
     paused: float | None = None
     paused_for: float = 0
+    branches: Branches | None = None
     suspended: bool = False  # it is paused by hand, so only a person resumes it
 
     # The end

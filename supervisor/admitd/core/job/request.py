@@ -59,6 +59,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     needs: Annotated[Labels, doc("Capabilities that the config must grant to the caller.")] = ()
     uses: Annotated[Labels, doc("Breaker scopes: model:NAME, quota:NAME or provider:NAME.")] = ()
     keep_background: Annotated[bool | None, doc("Whether processes may outlive the command; see the config.")] = None
+    launcher: Annotated[bool, doc("Its children are held, and if need be killed, in place of the job.")] = False
     command: Annotated[tuple[str, ...], doc("A byte that is not UTF-8 is written as U+FFFD and two hex digits.")] = ()
     cwd: Annotated[Path | None, doc("The job's folder.")] = None
     program: Annotated[Label | None, doc("The identity of the program's file, for its breaker scope.")] = None

@@ -110,6 +110,8 @@ class Registry:
 
     def waits_for_others(self, job: Job) -> bool:
         """It has nested jobs or a partner that has not started, or it or a partner is paused by hand."""
+        if job.request.launcher and not (job.attempt.branches and job.attempt.branches.running):
+            return True  # for something to do
         if job.id in self.children and any(not child.attempt.leftover for child in self.children[job.id].values()):
             return True
         return job.attempt.suspended or any(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from random import Random
 
 from admitd.core.breaker.circuit import Breaker
+from admitd.core.builds.governor import Governor
 from admitd.core.effects import Changed, Relimit
 from admitd.core.elastic.ceilings import Ceilings
 from admitd.core.elastic.guard import Guard
@@ -39,6 +40,7 @@ class Scheduler:
         self.admission = Admission(registry, self.memory, self.slots)
         self.ceilings = Ceilings(registry, self.quota)
         self.guard = Guard(registry, self.memory, self.ceilings)
+        self.builds = Governor(registry, self.memory, self.quota)
         self.timers = Timers()
         self.dependents: dict[int, dict[int, Job]] = {}  # by execution: the requests that run after it
         self.awaited: Counter[int] = Counter()  # by execution: the calls from inside a job that wait for its end
@@ -112,6 +114,7 @@ class Scheduler:
         """Fix the attempt's outcome, and learn from it."""
         registry, gate = self.registry, self.admission.gate
         job.attempt.outcome = lifecycle.outcome_of(job)
+        self.builds.conclude(job)
         self.guard.learn(job, now)
         if gate.closed and job.attempt.started is not None and not job.grant.short_lane:
             working = sum(member.is_working for member in self.memory.growth.members.values() if member.id != job.id)

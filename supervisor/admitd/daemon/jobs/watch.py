@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from admitd.core.effects import PageOut, Pause, Relimit, Resume, Stop
+from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop
 from admitd.core.events.jobs import Gone, LeftRunning, LimitEscaped, Noted, RanOn, Reported, Seen
 from admitd.core.events.requests import Requeued
 from admitd.core.job.causes import OomCounts
@@ -55,6 +55,8 @@ class Watch:
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
         engine.on(PageOut, lambda effect: self._page_out(effect.job))
         engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
+        engine.on(Hold, lambda effect: self._with_tree(effect.job, lambda tree: tree.branches.hold(effect.pids)))
+        engine.on(KillBranch, self._kill_branch)
         engine.on(Relimit, lambda effect: self.relimit(effect.job))
 
     def follow(self, job: Job, *, adopted: bool = False, oom_counts: OomCounts | None = None) -> None:
@@ -150,6 +152,7 @@ class Watch:
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
+            watched.tree.branches.hold(frozenset())
             if job.pauses:
                 watched.tree.resume()  # it may have been killed while it was paused
             self.residue.job_ended(watched.tree, (other.tree for other in self.watched.values()))
@@ -290,6 +293,9 @@ class Watch:
 
         if job.fixed is not None and "memory" in self._engine.backend.controllers and job.id in self.watched:
             self._engine.spawn(move_limit())
+
+    def _kill_branch(self, effect: KillBranch) -> None:
+        self._with_tree(effect.job, lambda tree: tree.branches.kill(effect.pid, effect.line))
 
     def _page_out(self, job: Job) -> None:
         if watched := self.watched.get(job.id):

@@ -12,6 +12,7 @@ from admitd.daemon.monitors.diskio import DiskIo
 from admitd.daemon.monitors.stalls import Stalls
 from admitd.daemon.storage.journal import log
 from admitd.host.memory import Reading
+from admitd.launch import drivers
 
 SLICE = 0.002  # the longest that sampling keeps the loop from its callers
 AVAILABLE_JITTER = 32 * MIB
@@ -98,10 +99,11 @@ class Sampler:
         samples: dict[int, Usage] = {}
         cost, began = 0.0, time.perf_counter()
         visited = list(watched.items())
+        names = drivers.names(engine.config.builds.drivers)
         try:
             for id, each in visited:
                 if watched.get(id) is each:
-                    samples[id] = self._io.added_to(each.tree.usage(), each.tree, self._loop.time())
+                    samples[id] = self._io.added_to(each.tree.sample(names), each.tree, self._loop.time())
                 if (spent := time.perf_counter() - began) > SLICE:
                     await asyncio.sleep(0)
                     cost, began = cost + spent, time.perf_counter()

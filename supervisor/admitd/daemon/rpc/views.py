@@ -64,6 +64,7 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
         view.io_read, view.io_written = job.attempt.io_read, job.attempt.io_written
     view.take, view.lock, view.variables = request.take, request.lock, job.grant.variables
     view.items = {name: each.names for name, each in job.grant.items.items()}
+    view.branches = job.attempt.branches
     view.limits = Limits(*_limits_of(request))
     view.enforcement, view.unit, view.cgroup, view.evidence = (
         job.attempt.enforcement,

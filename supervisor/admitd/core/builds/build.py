@@ -1,0 +1,253 @@
+"""Which branches of one job run, and which are held. They are members of a Growth, as jobs are of the pool's."""
+
+from collections.abc import Callable, Iterable
+from math import inf
+
+from msgspec import Struct
+
+from admitd.core.builds.tuning import BUILDS
+from admitd.core.elastic.estimator import Estimate, Estimator, ahead
+from admitd.core.elastic.growth import Growth
+from admitd.core.elastic.kinds import Kind
+from admitd.core.elastic.member import Member, rank_of
+from admitd.core.elastic.tuning import TUNING
+from admitd.core.history import Run
+from admitd.core.policy import Policy, default_guess
+from admitd.core.readings import BranchUsage
+
+
+class Branch(Struct, kw_only=True):
+    """One that has outgrown the size up to which branches are left alone."""
+
+    usage: BranchUsage
+    kind: Kind
+    program: str  # its largest process at its peak
+    peak: int = 0
+    integral: float = 0  # of its use over the time that it has run
+    active: float  # when it last used CPU time
+    waiting: float | None  # since when it has waited to be admitted
+    member: Member | None = None
+
+    @property
+    def held_since(self) -> float | None:
+        return self.member.paused if self.member else self.waiting
+
+
+class Room(Struct, frozen=True):
+    """The memory for a job as a whole."""
+
+    share: int  # what its branches are fitted into
+    most: int  # what it may take for a branch that cannot do with less
+    awaited: float = 0  # how long such a branch may be held, if that is not enough, for other jobs to release memory
+
+
+class Build:
+    def __init__(self, kind_of: Callable[[str], Kind], estimator: Estimator, now: float) -> None:
+        self.branches: dict[int, Branch] = {}  # by pid, oldest first
+        self.rest = 0  # the job's memory outside these branches
+        self.is_tight = False  # not all of its branches can run
+        self._kind_of, self.estimator = kind_of, estimator
+        self._growth = Growth()
+        self._room = Room(0, 0)
+        self._moved = now  # when a branch was last admitted, or ended
+
+    @property
+    def waiting(self) -> list[Branch]:
+        return [branch for branch in self.branches.values() if branch.member is None]
+
+    @property
+    def running(self) -> list[Branch]:
+        return [branch for branch in self.branches.values() if branch.held_since is None]
+
+    @property
+    def least(self) -> int:
+        """What the job needs to run its branches one at a time."""
+        wanted = [max(each.estimate.reach, ahead(each.use) * 3 // 2) for each in self._growth.members.values()]
+        wanted += (self._size(branch, self._estimate(branch)) for branch in self.waiting[:1])
+        return self._outside + max(wanted, default=0)
+
+    @property
+    def demand(self) -> int:
+        """What the job uses, with what is promised to its branches and kept for one of them to reach its peak."""
+        members, free = self._growth.members.values(), self._free(self._room.share)
+        needs = (member.use if member.probing else member.estimate.reach - member.held for member in members)
+        kept = min(free - self._growth.unkept(free), max(needs, default=0), free)
+        return self._outside + sum(member.held for member in members) + max(kept, 0)
+
+    def working(self, now: float) -> list[Branch]:
+        return [branch for branch in self.running if now < branch.active + BUILDS.asleep]
+
+    def observe(self, usages: Iterable[BranchUsage], use: int, now: float) -> None:
+        """`use` is that of the whole job."""
+        seen = {usage.pid: usage for usage in usages}
+        for pid in self.branches.keys() - seen.keys():
+            self._end(self.branches.pop(pid), now)
+        for pid, usage in seen.items():
+            if pid not in self.branches and usage.memory >= BUILDS.small:
+                kind = self._kind_of(usage.program)
+                self.branches[pid] = Branch(usage=usage, kind=kind, program=usage.program, active=now, waiting=now)
+            if branch := self.branches.get(pid):
+                self._note(branch, usage, now)
+        self.rest = max(use - sum(branch.usage.memory for branch in self.branches.values()), 0)
+
+    def skip(self, now: float) -> None:
+        """The whole job is paused or suspended, so this time tells nothing about its branches."""
+        self._moved = now
+        for branch in self.branches.values():
+            branch.active = now
+            if branch.member:
+                branch.member.sampled = now
+
+    def govern(self, room: Room, policy: Policy, now: float) -> None:
+        self._room, growth = room, self._growth
+        self.estimator.reconsider()
+        self.estimator.see_running(member.sighting for member in growth.members.values())
+        for branch in self.branches.values():
+            if member := branch.member:
+                member.estimate = self._estimate(branch, member.shown)
+                member.rank = member.judge_rank(policy.pause)
+        growth.changed()
+        for member, size in list(growth.trims(contended=bool(growth.paused or self.waiting))):
+            member.reserved = size
+        growth.changed()
+        self._steer(policy, now)
+        self._admit(policy, now)
+        self._break_stall(policy, now)
+
+    def hopeless(self) -> Branch | None:
+        """The largest branch that has no room, and for which no wait is left."""
+        members = self._growth.members.values()
+        use = self._outside + sum(member.use for member in members)
+        if use <= self._room.most - self._margin // 2 and not self._growth.paused:
+            return None
+        for branch in sorted(self.branches.values(), key=lambda each: -each.usage.memory)[:1]:
+            if (member := branch.member) and member.is_past_reservation:
+                step = ahead(member.use) - member.use
+                if member.paused is None:
+                    return branch if use > self._room.most - self._margin // 2 else None
+                is_alone = use - self._outside - member.use < step and not self._room.awaited
+                return branch if is_alone and use + step > self._room.most - self._margin else None
+        return None
+
+    def drop(self, branch: Branch, now: float) -> None:
+        """A killed branch teaches nothing, or one runaway would have its relatives run one at a time."""
+        self._growth.remove(branch.usage.pid)
+        del self.branches[branch.usage.pid]
+        self._moved = now
+
+    @property
+    def _margin(self) -> int:
+        return int(self._room.share * BUILDS.margin)
+
+    @property
+    def _outside(self) -> int:
+        return self.rest + sum(branch.usage.memory for branch in self.waiting)
+
+    def _free(self, room: int) -> int:
+        return room - self._margin - self._outside - sum(member.held for member in self._growth.members.values())
+
+    def _estimate(self, branch: Branch, shown: int = 0) -> Estimate:
+        guess = max(min(default_guess(self._room.share), BUILDS.guess), TUNING.smallest)
+        return self.estimator.estimate(branch.kind, guess, self._room.share, shown)
+
+    @staticmethod
+    def _size(branch: Branch, estimate: Estimate) -> int:
+        return max(estimate.mean, ahead(branch.usage.memory))
+
+    def _note(self, branch: Branch, usage: BranchUsage, now: float) -> None:
+        if usage.runnable or usage.cpu != branch.usage.cpu or branch.held_since is not None:
+            branch.active = now
+        branch.usage = usage
+        if usage.memory > branch.peak:
+            branch.peak = usage.memory
+            if usage.program != branch.program:
+                branch.program, branch.kind = usage.program, self._kind_of(usage.program)
+        if member := branch.member:
+            age, member.kind = member.age, branch.kind
+            member.observe(usage.memory, usage.cpu, now)
+            member.spared_until = 0 if usage.holdable else inf
+            branch.integral += usage.memory * (member.age - age)
+
+    def _end(self, branch: Branch, now: float) -> None:
+        self._moved = now
+        if member := branch.member:
+            self._growth.remove(member.id)
+            mean = ahead(int(branch.integral / member.age) if member.age else branch.peak)
+            cores = branch.usage.cpu / max(member.age, 0.01)
+            self.estimator.learn(branch.kind, Run(branch.peak, mean, member.age, cores))
+
+    def _steer(self, policy: Policy, now: float) -> None:
+        growth, room = self._growth, self._room
+        for member, size, paused, _ in growth.steer(self._free(room.share), self._margin // 2, policy.pause, {}, now):
+            member.reserved = size
+            if member.forced:
+                lacking = ahead(member.use) - member.held
+                if lacking <= self._free(room.most):
+                    member.reserved = max(size, ahead(member.use))
+                elif now >= member.spared_until:
+                    paused = (0 if member.paused is None else now - member.paused) < room.awaited
+            if paused != (member.paused is not None):
+                growth.set_paused(member, now if paused else None)
+            growth.changed()
+
+    def _admit(self, policy: Policy, now: float) -> None:
+        """Where not all can run, more than the cores can serve would only spread the memory over unfinished work."""
+        growth, waiting, share = self._growth, self.waiting, self._room.share
+        estimates = {branch.usage.pid: self._estimate(branch) for branch in waiting}
+        wanted = sum(self._size(branch, estimates[branch.usage.pid]) - branch.usage.memory for branch in waiting)
+        self.is_tight = bool(growth.paused) or (bool(waiting) and wanted > growth.unkept(self._free(share)))
+        is_known = all(estimate.peak for estimate in estimates.values())
+        working = self.working(now)
+        places = policy.cores + is_known - len(working) if self.is_tight else len(waiting)
+        for branch in sorted(working, key=lambda each: each.peak)[: max(-places, 0)]:
+            if (member := branch.member) and branch.usage.holdable and branch.peak < member.estimate.mean // 2:
+                growth.remove(member.id)
+                branch.member, branch.waiting = None, now
+        refused: set[Kind] = set()
+        for branch in waiting:
+            size = self._size(branch, estimate := estimates[branch.usage.pid])
+            if not growth.members:
+                is_let_in = size <= self._free(self._room.most) + branch.usage.memory
+                is_let_in |= now - max(branch.waiting or now, self._moved) >= self._room.awaited
+            elif places <= 0 or growth.paused or branch.kind in refused:
+                is_let_in = False
+            else:
+                is_let_in = not growth.obstacle(size, estimate, self._free(share) + branch.usage.memory, now)
+            if is_let_in or not branch.usage.holdable:
+                self._start(branch, estimate, now)
+                places -= 1
+            else:
+                refused.add(branch.kind)
+        self.is_tight |= bool(refused)
+
+    def _start(self, branch: Branch, estimate: Estimate, now: float) -> None:
+        pid, use = branch.usage.pid, branch.usage.memory
+        size = max(min(self._size(branch, estimate), self._free(self._room.most) + use), use)
+        member = Member(id=pid, kind=branch.kind, estimate=estimate, group=pid, rank=rank_of(estimate), reserved=size)
+        member.observe(use, branch.usage.cpu, now)
+        member.spared_until = 0 if branch.usage.holdable else inf
+        branch.member, branch.waiting, branch.integral, branch.active, self._moved = member, None, 0, now, now
+        self._growth.add(member)
+        self.estimator.see_start(branch.kind, size)
+
+    def _break_stall(self, policy: Policy, now: float) -> None:
+        """Those that run may be waiting for a held one, as a test's client does for its server."""
+        growth, quiet, is_asleep = self._growth, now - self._moved, not self.working(now)
+        running = [branch.member for branch in self.running if branch.member]
+        is_spinning = quiet >= BUILDS.spinning and all(member.flat >= BUILDS.spinning for member in running)
+        if not running or not (is_asleep or is_spinning):
+            return
+        free = self._free(self._room.most) + sum(member.held - member.use for member in running)
+        for member in sorted(growth.paused.values(), key=lambda each: -each.use):
+            if (size := ahead(member.use * 5 // 4)) - member.held <= free:
+                member.reserved, self._moved = size, now
+                growth.set_paused(member, None)
+                growth.changed()
+                return
+        is_overdue = quiet >= policy.pause * (1 if is_asleep else BUILDS.long_wait)
+        for branch in self.waiting:
+            estimate = self._estimate(branch)
+            alike = (member.peak for member in growth.members.values() if member.kind == branch.kind)
+            if max(self._size(branch, estimate), max(alike, default=0)) <= free or is_overdue:
+                self._start(branch, estimate, now)
+                return

@@ -1,0 +1,198 @@
+"""Gives each job that has branches its room, and turns what its Build decides into effects."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from admitd.core.builds.build import Branch, Build, Room
+from admitd.core.builds.tuning import BUILDS
+from admitd.core.effects import Changed, Hold, KillBranch, Learned
+from admitd.core.elastic.estimator import Estimator, ahead
+from admitd.core.elastic.kinds import Kind, _key
+from admitd.core.elastic.member import LASTING, Member
+from admitd.core.elastic.tuning import TUNING
+from admitd.core.job.lifecycle import BOUND
+from admitd.core.job.model import Branches, Job
+from admitd.core.quantities import format_size
+from admitd.core.readings import BuildUsage, Usage
+from admitd.core.resources.memory import Memory
+from admitd.core.resources.quota import Quota
+from admitd.core.scheduling.registry import Registry
+
+
+class _Governed(Struct):
+    build: Build
+    held: frozenset[int] = frozenset()  # the pids of branches and drivers
+    seen: frozenset[int] = frozenset()  # those of all its branches at the last sample
+    killed: frozenset[int] = frozenset()  # those that may not have died yet
+    is_parallel: bool = False  # it has had several branches at once
+
+
+class Governor:
+    def __init__(self, registry: Registry, memory: Memory, quota: Quota) -> None:
+        self._registry, self._memory, self._quota = registry, memory, quota
+        self._jobs: dict[int, _Governed] = {}
+        self.bursts_until = 0.0  # a driver is starting branches for which there is no room
+
+    @property
+    def is_holding(self) -> bool:
+        return any(each.held for each in self._jobs.values())
+
+    def observe(self, samples: Mapping[int, Usage], now: float) -> Mapping[int, Usage]:
+        """Call before the guard. Returns the samples for it, without the memory of branches that were just killed."""
+        jobs, corrected = self._registry.jobs, {}
+        for id, usage in samples.items():
+            if (usage.build or id in self._jobs) and (job := jobs.get(id)) and job.state in BOUND:
+                if job.attempt.verdict or job.attempt.gone or job.attempt.leftover:
+                    self._let_go(job)
+                elif usage.memory is not None and (freed := self._govern(job, usage, now)):
+                    corrected[id] = usage._replace(memory=max(usage.memory - freed, 0))
+        return {**samples, **corrected} if corrected else samples
+
+    def conclude(self, job: Job) -> None:
+        """Remember what the job's branches needed."""
+        self._let_go(job)
+        if governed := self._jobs.pop(job.id, None):
+            known = self._memory.estimator
+            for key, history in governed.build.estimator.histories.items():
+                if known.histories.get(key) != history:
+                    known.forget(key)
+                    known.histories[key] = history
+                    self._registry.effects.append(Learned(key, history))
+
+    def _begin(self, job: Job, now: float) -> _Governed:
+        estimator = Estimator()
+        self._jobs[job.id] = _Governed(Build(partial(self._recall, job, estimator), estimator, now))
+        job.attempt.branches = job.attempt.branches or Branches()
+        return self._jobs[job.id]
+
+    def _recall(self, job: Job, estimator: Estimator, program: str) -> Kind:
+        """A compiler's size depends on the project, so each folder has its own history."""
+        kind = Kind((), (_key(job.owner.uid, "branch", job.request.cwd, program),))
+        known = self._memory.estimator.histories
+        for key in kind.lineage:
+            if key in known:
+                estimator.histories.setdefault(key, known[key])
+        return kind
+
+    def _govern(self, job: Job, usage: Usage, now: float) -> int:
+        governed, seen = self._jobs.get(job.id) or self._begin(job, now), usage.build or BuildUsage()
+        build = governed.build
+        dying = {branch.pid: branch.memory for branch in seen.branches if branch.pid in governed.killed}
+        governed.killed, freed = frozenset(dying), sum(dying.values())
+        use = max((usage.memory or 0) - freed, 0)
+        build.observe((branch for branch in seen.branches if branch.pid not in dying), use, now)
+        if seen.suspended or job.attempt.paused is not None:
+            build.skip(now)
+            return freed
+        governed.is_parallel |= len(build.branches) > 1
+        member = self._memory.growth.members.get(job.id) if job.elastic else None
+        takes_part = job.request.launcher or (governed.is_parallel and usage.build is not None)
+        if not job.elastic:
+            room = Room(job.grant.reserved, job.grant.reserved)
+        elif member and takes_part:
+            room = self._room_in_pool(job, member, build, use, now)
+        else:
+            room = Room(self._registry.policy.pool, self._registry.policy.pool)
+        build.govern(room, self._registry.policy, now)
+        if job.request.launcher and (branch := build.hopeless()):
+            job.attempt.peak = max(job.attempt.peak, usage.memory or 0)
+            self._kill(job, governed, branch, room, now)
+            freed, use = freed + branch.usage.memory, use - branch.usage.memory
+        self._hold(job, governed, seen, now)
+        if member:
+            self._count_as_fixed(member, takes_part and (job.request.launcher or use <= room.most))
+            if takes_part:
+                self._reserve(job, min(max(build.demand, ahead(use)), room.most))
+        return freed
+
+    def _room_in_pool(self, job: Job, member: Member, build: Build, use: int, now: float) -> Room:
+        """Builds that are short of memory get equal shares, and leave one for the jobs that wait."""
+        registry, growth, totals = self._registry, self._memory.growth, self._memory.totals
+        self._count_as_fixed(member, True)
+        # The totals still have the job's use at the last sample, and the host's figure is from this one.
+        free = min(totals.pool_room, totals.host_room + use - member.use)
+        most = max(member.held + growth.unkept(free), min(member.reserved, member.held + free))
+        others = {id: other for id, other in growth.members.items() if id != job.id}
+        rivals = [others[id].held for id, each in self._jobs.items() if id in others and each.build.is_tight]
+        shares = 1 + len(rivals) + bool(registry.queue or growth.paused)
+        share = max((most + sum(rivals)) // shares, int(build.least * (1 + 2 * BUILDS.margin)))
+        ending = [
+            other
+            for id, other in others.items()
+            if other.rank != LASTING
+            and other.paused is None
+            and not self._is_stuck(id)
+            and other.held > TUNING.smallest
+        ]
+        patience = registry.policy.pause * (BUILDS.long_wait if any(other.is_working for other in ending) else 1)
+        if not ending:  # what is kept for them would be kept in vain
+            most = member.held + free
+        for account in self._quota.demand(job):
+            left = self._quota.capacity(account) - sum(self._quota.holders(account).values())
+            most = min(most, member.held + left)
+        return Room(max(min(share, most), 0), max(most, 0), patience if ending else 0)
+
+    def _is_stuck(self, id: int) -> bool:
+        return id in self._jobs and bool(self._jobs[id].build.branches) and not self._jobs[id].build.running
+
+    def _count_as_fixed(self, member: Member, is_fixed: bool) -> None:
+        """While its branches keep a job inside its reservation, the pool neither pauses it nor keeps room for it."""
+        if member.fixed != is_fixed and member.paused is None:
+            self._memory.growth.remove(member.id)
+            member.fixed = is_fixed
+            self._memory.growth.add(member)
+
+    def _reserve(self, job: Job, size: int) -> None:
+        learned = 0 if job.request.launcher else min(job.grant.protected, job.grant.reserved)
+        size = max(size, learned, job.least, sum(job.grant.loans.values()))
+        if not size <= job.grant.reserved <= size + TUNING.smallest:
+            job.grant.reserved = size
+            self._memory.recount(job)
+            self._registry.effects.append(Changed(job))
+
+    def _hold(self, job: Job, governed: _Governed, seen: BuildUsage, now: float) -> None:
+        """Drivers are held too once enough branches wait, or `make -j` would start thousands."""
+        build, record = governed.build, job.attempt.branches or Branches()
+        held = {pid for pid, branch in build.branches.items() if branch.held_since is not None}
+        pids = frozenset(branch.pid for branch in seen.branches) - governed.killed
+        record.holds += len(held - governed.held)
+        record.running, record.held = len(pids - held), len(held)
+        largest = max(build.branches.values(), key=lambda branch: branch.peak, default=None)
+        if largest and largest.peak > record.largest:
+            record.largest, record.program = largest.peak, largest.program
+        if governed.is_parallel:
+            record.serial_peak = max(record.serial_peak, build.rest + (largest.usage.memory if largest else 0))
+        starting = sum(branch.runnable and branch.pid not in build.branches for branch in seen.branches)
+        if build.waiting and len(build.waiting) + starting > max(self._registry.policy.cores, 2):
+            held.update(seen.drivers)
+        elif build.is_tight and (pids - governed.seen or governed.held.intersection(seen.drivers)):
+            self.bursts_until = now + BUILDS.burst
+        governed.seen = pids
+        if held or governed.held:  # it is repeated, because others can continue what is held
+            governed.held = frozenset(held)
+            self._registry.effects.append(Hold(job, governed.held))
+
+    def _let_go(self, job: Job) -> None:
+        if record := job.attempt.branches:
+            record.running = record.held = 0
+        if governed := self._jobs.get(job.id):
+            governed.build.is_tight = False
+            if governed.held:
+                governed.held = frozenset()
+                self._registry.effects.append(Hold(job, governed.held))
+
+    def _kill(self, job: Job, governed: _Governed, branch: Branch, room: Room, now: float) -> None:
+        pid, record = branch.usage.pid, job.attempt.branches or Branches()
+        limit = f"the {format_size(room.most)} that the pool can give" if job.elastic else format_size(room.most)
+        line = (
+            f"killed {branch.program} at a peak of {format_size(branch.peak)}, because it cannot fit in {limit} "
+            f"with the rest of execution {job.id}. Make it smaller, or raise {'[memory] pool' if job.elastic else '-m'}"
+        )
+        governed.build.drop(branch, now)
+        governed.killed |= {pid}
+        record.killed += 1
+        if record.killed <= BUILDS.notes:
+            job.attempt.notes.append(line)
+        self._registry.effects += KillBranch(job, pid, line), Changed(job)

@@ -1,0 +1,21 @@
+"""The constants for branches, beside those that they share with jobs. docs/builds.md explains the ones that show."""
+
+from typing import NamedTuple
+
+from admitd.core.quantities import MIB
+
+
+class BuildTuning(NamedTuple):
+    """Sizes are bytes, and times are seconds."""
+
+    small: int = 4 * MIB  # a branch is left alone until it has reached this size
+    guess: int = 64 * MIB  # the most that is reserved for a branch of an unknown kind
+    margin: float = 1 / 16  # the share of the room that is left for growth between two samples
+    asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
+    spinning: float = 5.0  # and so may one that has not grown for this long, in which no branch has ended
+    long_wait: int = 10  # how many times the pause limit a branch may be held for work that goes on
+    burst: float = 0.1  # how long sampling stays at its quickest after a driver has started branches
+    notes: int = 5  # how many killed branches a launcher's record names
+
+
+BUILDS = BuildTuning()

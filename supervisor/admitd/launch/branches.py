@@ -1,0 +1,133 @@
+"""Divides a job's processes into branches, and holds, continues and kills those."""
+
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+
+from admitd.core.job.model import Holder, Job
+from admitd.core.readings import BranchUsage, BuildUsage
+from admitd.core.text import printable
+from admitd.host import processes
+from admitd.host.processes import Stat
+from admitd.launch import drivers, farewell, suspension
+from admitd.launch.suspension import Suspension
+
+_SHELLS = frozenset({"bash", "dash", "sh", "zsh", "fish", "ksh", "mksh", "tcsh"})
+_WATCHERS = frozenset({"sudo", "su", "runuser", "doas", "script", "unshare", "nsenter", "gdb", "lldb-server"})
+_ENDING = frozenset({signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM})
+_SPARED = 3.0  # how long what is held runs to handle such a signal
+_SIGNALS_EVERY = 0.1
+
+
+def _sees_stop(parent: Stat | None, child: Stat) -> bool:
+    """A shell with job control gives each command a process group."""
+    return parent is not None and (parent.name in _WATCHERS or (parent.name in _SHELLS and parent.pgid != child.pgid))
+
+
+class Branches:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._names: frozenset[str] = frozenset()
+        self._members: dict[int, list[Stat]] = {}  # at the last sample: of each branch, its first process first
+        self._drivers: dict[int, Stat] = {}
+        self._held: dict[int, Suspension] = {}
+        self._spared: dict[int, float] = {}
+        self._next_look = 0.0
+
+    @property
+    def has_drivers(self) -> bool:
+        return bool(self._drivers) or self._job.request.launcher
+
+    def find_drivers(self, tree: Mapping[int, Stat], names: frozenset[str]) -> bool:
+        self._names = names
+        parents = {stat.ppid for stat in tree.values()} | self._drivers.keys()
+        self._drivers = {pid: stat for pid, stat in tree.items() if pid in parents and self._is_driver(stat)}
+        return self.has_drivers
+
+    def read(self, tree: Mapping[int, Stat], sizes: Mapping[int, int], total: int) -> BuildUsage:
+        """Call after `find_drivers`. `sizes` count shared pages in each process, so they may come to over `total`."""
+        children = defaultdict(list)
+        for stat in tree.values():
+            children[stat.ppid].append(stat)
+        parents = [*self._drivers]
+        if self._job.request.launcher:  # what its commands leave running is a branch too
+            parents += children.keys() - tree.keys()
+        self._members = {}
+        for root in (child for pid in parents for child in children[pid] if child.pid not in self._drivers):
+            members = self._members[root.pid] = [root]
+            for stat in members:
+                members += (child for child in children[stat.pid] if child.pid not in self._drivers)
+        scale = min(total / max(sum(sizes.values()), 1), 1)
+        branches = tuple(
+            BranchUsage(
+                pid,
+                memory=int(scale * sum(sizes.get(stat.pid, 0) for stat in members)),
+                cpu=sum(stat.cpu for stat in members),
+                program=printable(max(members, key=lambda stat: sizes.get(stat.pid, 0)).name),
+                runnable=any(stat.state == "R" for stat in members),
+                holdable=not _sees_stop(tree.get(members[0].ppid), members[0]),
+            )
+            for pid, members in sorted(self._members.items(), key=lambda item: item[1][0].start_ticks)
+        )
+        holdable = tuple(
+            pid
+            for pid, stat in self._drivers.items()
+            if not (self._is_launcher(stat) or _sees_stop(tree.get(stat.ppid) or processes.try_stat(stat.ppid), stat))
+        )
+        is_suspended = bool(self._drivers) and all(map(self._is_stopped_by_others, self._drivers.values()))
+        self._pass_signals()
+        return BuildUsage(branches, holdable, is_suspended)
+
+    def hold(self, pids: frozenset[int]) -> None:
+        """Exactly these branches and drivers."""
+        now = time.monotonic()
+        self._spared = {pid: until for pid, until in self._spared.items() if until > now}
+        for pid in self._held.keys() - pids:
+            self._held.pop(pid).resume()
+        for pid in sorted(pids - self._spared.keys()):
+            if members := self._processes_of(pid):
+                if pid not in self._held:
+                    self._held[pid] = Suspension(partial(self._walk, members[0].holder))
+                if any(stat.state not in "TtD" for stat in members):
+                    self._held[pid].stop()
+
+    def kill(self, pid: int, line: str) -> None:
+        if members := self._members.get(pid):
+            farewell.write(members[0], f"admit: {line}", self._job.owner)
+            for stat in (*members, *self._walk(members[0].holder).values()):
+                suspension.send(stat.holder, signal.SIGKILL)
+
+    def _is_launcher(self, process: Stat) -> bool:
+        return self._job.request.launcher and process.holder == self._job.attempt.holders[-1]
+
+    def _is_driver(self, process: Stat) -> bool:
+        return self._is_launcher(process) or drivers.is_driver(process, self._names)
+
+    def _is_stopped_by_others(self, process: Stat) -> bool:
+        held = self._held.get(process.pid)
+        return process.state == "T" and not (held and process.holder in held.stopped)
+
+    def _processes_of(self, pid: int) -> list[Stat]:
+        return [self._drivers[pid]] if pid in self._drivers else self._members.get(pid, [])
+
+    def _walk(self, root: Holder) -> dict[int, Stat]:
+        """A branch as it is now, or a driver alone."""
+        first = processes.try_stat(root.pid)
+        found = [first] if first and first.holder == root else []
+        for stat in found if root.pid not in self._drivers else ():
+            below = map(processes.try_stat, processes.children(stat))
+            found += (child for child in below if child and not self._is_driver(child))
+        return {stat.pid: stat for stat in found}
+
+    def _pass_signals(self) -> None:
+        """A stopped process acts on no signal, so one that has been sent Ctrl-C or Ctrl-Z is continued."""
+        if not self._held or (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _SIGNALS_EVERY
+        for pid in list(self._held):
+            pending = set().union(*(processes.pending_signals(stat.pid) for stat in self._processes_of(pid)))
+            if pending & _ENDING or signal.SIGTSTP in pending:
+                self._held.pop(pid).resume()
+                self._spared[pid] = now + (_SPARED if pending & _ENDING else _SIGNALS_EVERY)

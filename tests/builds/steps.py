@@ -1,0 +1,54 @@
+"""Builds of synthetic steps, and ways to look at their processes."""
+
+import shlex
+import sys
+
+import psutil
+
+from tests.harness import eventually
+
+# Takes MEBIBYTES, a few at a time as a compiler does. Then it waits for a file if one is named, and makes its target.
+STEP = """
+import os, sys, time
+target, mebibytes, *gate = sys.argv[1:]
+held = []
+for _ in range(int(mebibytes) // 2):
+    held.append(b"x" * (2 << 20))
+    time.sleep(0.004)
+while gate and not os.path.exists(gate[0]):
+    time.sleep(0.02)
+open(target, "w").close()
+"""
+
+
+def step(site, *arguments):
+    """As a line of shell."""
+    (site.work / "step.py").write_text(STEP)
+    return shlex.join([sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
+
+
+def makefile(site, count, mebibytes, *gate, name="Makefile"):
+    """Returns the targets."""
+    targets = [f"{name}-{number}.out" for number in range(count)]
+    recipe = step(site, "TARGET", mebibytes, *gate).replace("TARGET", "$@")
+    (site.work / name).write_text(f"all: {' '.join(targets)}\n%.out:\n\t@{recipe}\n")
+    return [site.work / target for target in targets]
+
+
+def processes(site):
+    """All that run in the site's folder, but for the daemon."""
+    found = psutil.process_iter(["cwd", "status"])
+    return [each for each in found if each.info["cwd"] == str(site.work) and each.pid != site.daemon.pid]
+
+
+def stopped(site):
+    return [each for each in processes(site) if each.info["status"] == psutil.STATUS_STOPPED]
+
+
+def holding(site, *options, verb="run", **popen):
+    """The client of a build that holds branches and its driver, and cannot end until the file `gate` exists."""
+    targets = makefile(site, 12, 60, "gate")
+    client = site.spawn(verb, "-m", "200M", *options, "--", "make", "-j", **popen)
+    site.reaches(1, "ALLOCATED")
+    eventually(lambda: "make" in [each.name() for each in stopped(site)])
+    return client, targets

@@ -1,0 +1,61 @@
+"""Real drivers, whose branches together would not fit."""
+
+import shutil
+
+import pytest
+
+from tests.builds.steps import makefile, step
+from tests.harness import MIB, TIMEOUT
+
+
+@pytest.mark.parametrize(("verb", "options"), [("run", ["-m", "300M"]), ("submit", [])])
+def test_make_with_unlimited_jobs_finishes_inside_the_line(site, verb, options):
+    site.start(memory={"pool": "300M"})
+    targets = makefile(site, 12, 80)
+    site.admit(verb, *options, "--", "make", "-j")
+    execution = site.reaches(1, "RELEASED")
+    assert (execution["outcome"], execution["pauses"]) == ("succeeded", 0)
+    assert all(target.exists() for target in targets)
+    assert execution["memory_peak"] <= 300 * MIB
+    assert execution["branches"]["holds"]
+
+
+@pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
+def test_ninja_below_a_job_control_shell_is_governed_unseen(daemon):
+    rules = f"rule step\n  command = {step(daemon, 'TARGET', 100).replace('TARGET', '$out')}\n"
+    (daemon.work / "build.ninja").write_text(rules + "".join(f"build {name}: step\n" for name in "abcdef"))
+    result = daemon.admit("run", "-m", "300M", "--", "bash", "-c", "set -m; ninja -j6 >/dev/null; echo $?")
+    assert result.stdout == "0\n"
+
+
+def test_with_room_to_spare_nothing_is_held(daemon):
+    makefile(daemon, 4, 20)
+    daemon.admit("run", "--", "make", "-j")
+    assert daemon.show(1)["branches"]["holds"] == 0
+
+
+def test_three_builds_share_a_pool(site):
+    site.start(memory={"pool": "400M"})
+    targets = [target for name in "abc" for target in makefile(site, 6, 70, name=name)]
+    clients = [site.spawn("run", "--", "make", "-j", "-f", name) for name in "abc"]
+    assert [client.wait(TIMEOUT) for client in clients] == [0, 0, 0]
+    assert all(target.exists() for target in targets)
+
+
+def test_a_branch_that_cannot_fit_alone_is_named(daemon):
+    (daemon.work / "Makefile").write_text("all:\n\tdd if=/dev/zero bs=300M count=1 | (sleep 600)\n")
+    assert "dd alone reached" in daemon.admit("run", "-m", "200M", "--", "make", status=137).stderr
+
+
+def test_branches_that_wait_for_each_other_finish(daemon):
+    """The first cannot end before the last, and there is room for all only at the size that they turn out to have."""
+    recipes = [f"{number}:\n\t@{step(daemon, number, 10, *[7] * (number < 7))}\n" for number in range(8)]
+    (daemon.work / "Makefile").write_text("all: 0 1 2 3 4 5 6 7\n" + "".join(recipes))
+    daemon.admit("run", "-m", "220M", "--", "make", "-j")
+    assert daemon.show(1)["branches"]["holds"]
+
+
+def test_the_config_adds_drivers(site):
+    site.start(builds={"drivers": ["bash"]})
+    script = f"for n in 1 2 3 4 5; do {step(site, 'out', 80)} & done; wait"
+    site.admit("run", "-m", "250M", "--", "bash", "-c", script)

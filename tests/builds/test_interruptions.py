@@ -1,0 +1,61 @@
+"""Whatever happens to a build, nothing that was held is left behind."""
+
+import os
+import signal
+import time
+from random import Random
+
+import psutil
+import pytest
+
+from tests.builds.steps import holding, makefile, processes, stopped
+from tests.harness import TIMEOUT, eventually
+
+
+def test_ctrl_c_ends_what_is_held(daemon):
+    client, _ = holding(daemon)
+    os.killpg(client.pid, signal.SIGINT)
+    assert client.wait(TIMEOUT) == -signal.SIGINT
+    eventually(lambda: not processes(daemon))
+
+
+def test_ctrl_z_suspends_all_and_fg_goes_on(daemon):
+    client, targets = holding(daemon, start_new_session=False, process_group=0)
+    os.killpg(client.pid, signal.SIGTSTP)
+    eventually(lambda: psutil.Process(client.pid).status() == psutil.STATUS_STOPPED)
+    (daemon.work / "gate").touch()
+    time.sleep(1)
+    assert not any(target.exists() for target in targets)
+    os.killpg(client.pid, signal.SIGCONT)
+    assert client.wait(TIMEOUT) == 0
+    assert all(target.exists() for target in targets)
+
+
+@pytest.mark.parametrize("how", ["stop", "timeout", "killed client"])
+def test_an_ended_build_leaves_nothing(daemon, how):
+    client, _ = holding(daemon, *["--timeout", "2s"] * (how == "timeout"))
+    if how == "stop":
+        daemon.admit("stop", 1)
+    elif how == "killed client":
+        client.kill()
+    daemon.reaches(1, "RELEASED")
+    eventually(lambda: not processes(daemon))
+
+
+def test_a_build_outlives_daemons_that_are_killed_or_replaced_at_random_moments(daemon):
+    random, targets = Random(16), makefile(daemon, 16, 60)
+    client = daemon.spawn("run", "-m", "400M", "--", "make", "-j")
+    daemon.reaches(1, "ALLOCATED")
+    eventually(lambda: stopped(daemon))
+    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
+        time.sleep(random.uniform(0, 0.4))
+        daemon.kill(number)
+        daemon.start()
+    assert client.wait(TIMEOUT) == 0, client.stderr.read()
+    assert all(target.exists() for target in targets)
+
+
+def test_nothing_stays_stopped_when_the_daemon_does_not_come_back(daemon):
+    holding(daemon, verb="submit")
+    daemon.kill()
+    eventually(lambda: not stopped(daemon))
