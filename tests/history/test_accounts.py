@@ -60,3 +60,10 @@ def test_a_running_job_has_its_figures_so_far(daemon):
 def test_a_job_too_brief_for_a_sample_has_its_cpu_time(daemon):
     daemon.admit("run", "true")
     assert 0 < daemon.show(1)["cpu_time"] < 0.5
+
+
+def test_a_nested_job_is_not_counted_in_its_parent_too(daemon):
+    daemon.admit("run", "--", "sh", "-c", 'admit run -- "$@"; sleep 1.2', "sh", *python(WORK), "0")
+    parent, nested = daemon.show(1), daemon.show(2)
+    assert agrees(daemon, nested)
+    assert 0 < parent["cpu_time"] < nested["cpu_time"] and parent["io_written"] < MIB

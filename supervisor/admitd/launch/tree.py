@@ -64,6 +64,8 @@ class Tree:
         self._next_search = 0.0
         self._has_strays = False
         self._cpu = -1.0
+        # The CPU time and IO of nested jobs, which the kernel adds to the process of this job that waited for them.
+        self.nested: tuple[float, int, int] = 0, 0, 0
 
     def keeper(self) -> Stat | None:
         return processes.living(self._keeper) if self._keeper else None
@@ -141,7 +143,7 @@ class Tree:
                 memory = min(memory or 0, self._measure(self.processes(thorough=False), charged) or 0)
         except OSError:
             return Usage(charged)
-        return Usage(memory, sum(stat.cpu for stat in tree.values()))
+        return Usage(memory, sum(stat.cpu for stat in tree.values()) - self.nested[0])
 
     def tmpfs_files(self) -> list[TmpfsFile]:
         """Those that sampling has seen the job write."""

@@ -39,7 +39,7 @@ class Watched:
         self.gone_at: float | None = None
         self.keeper_seen = False
         self.cleared = False
-        self.has_nested = False
+        self.waited_for_in: Tree | None = None  # the enclosing job, if one of its processes is this one's parent
         self.concluding = False
 
 
@@ -64,7 +64,9 @@ class Watch:
         watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._engine.send))
         self.kills.follow(job, oom_counts)
         if not job.detached and (parent := self.watched.get(job.parent or 0)):
-            parent.has_nested = True
+            first = processes.try_stat(job.attempt.holders[0].pid)
+            if first and job.caller and first.ppid == job.caller.pid:
+                watched.waited_for_in = parent.tree
         if adopted and job.elastic and job.attempt.cgroup:
             watched.tree.recognise_bias()
         watched.keeper_seen = not adopted
@@ -104,7 +106,13 @@ class Watch:
         if end.lost:
             engine.send(Noted(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
         watched = self.watched.get(job.id)
-        cpu, read, written = _spent(job, end, watched)
+        cpu, read, written = _spent(job, end, watched.tree.nested if watched else (0, 0, 0))
+        if watched and (outer := watched.waited_for_in):
+            outer.nested = (
+                outer.nested[0] + end.cpu_time,
+                outer.nested[1] + end.io_read,
+                outer.nested[2] + end.io_written,
+            )
         how = end.exec_failed, end.interrupted, unseen
         engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written))
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
@@ -325,13 +333,11 @@ class Watch:
         return self.watched.pop(job.id, None)
 
 
-def _spent(job: Job, end: Receipt, watched: Watched | None) -> tuple[float, int, int]:
+def _spent(job: Job, end: Receipt, nested: tuple[float, int, int]) -> tuple[float, int, int]:
     """CPU time, and bytes read and written. The cgroup may be gone, and wait4 misses what nobody waited for."""
-    waited = end.cpu_time, end.io_read, end.io_written
-    if not (watched and (cgroup := job.attempt.cgroup)) or job.boot_id != processes.boot_id():
+    waited = end.cpu_time - nested[0], end.io_read - nested[1], end.io_written - nested[2]
+    if not (cgroup := job.attempt.cgroup) or job.boot_id != processes.boot_id():
         return waited
-    if watched.has_nested:  # wait4 includes those, and they have their own records
-        waited = 0, 0, 0
     cpu, io = (cgroups.counter(cgroup, "cpu.stat", b"usage_usec") or 0) / 1e6, diskio.of_cgroup(cgroup) or (0, 0)
     return max(cpu, waited[0]), max(io[0], waited[1]), max(io[1], waited[2])
 

@@ -22,8 +22,10 @@ class DiskIo:
             return usage
         self._last[job.id] = now, usage.cpu
         found = diskio.of_cgroup(job.attempt.cgroup) if job.attempt.cgroup else None
-        with suppress(OSError):
-            found = found or diskio.of_processes(tree.processes(thorough=False))
+        if found is None:
+            with suppress(OSError):
+                read, written = diskio.of_processes(tree.processes(thorough=False))
+                found = read - tree.nested[1], written - tree.nested[2]
         return usage._replace(io_read=found[0], io_written=found[1]) if found else usage
 
     def keep_only(self, ids: dict[int, Usage]) -> None:
