@@ -221,8 +221,6 @@ def status_numbers(pid: int, name: bytes) -> list[int]:
 
 
 def pending_signals(pid: int) -> set[int]:
-    """Those that were sent to the process, and that it would act on if it ran."""
-    text = try_read(f"/proc/{pid}/status") or b""
-    pending, blocked = (int(text.partition(name)[2][:17] or b"0", 16) for name in (b"\nShdPnd:", b"\nSigBlk:"))
-    mask = pending & ~blocked
+    """With those that it blocks: it may have been stopped inside posix_spawn, which blocks them all."""
+    mask = int((try_read(f"/proc/{pid}/status") or b"").partition(b"\nShdPnd:")[2][:17] or b"0", 16)
     return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
