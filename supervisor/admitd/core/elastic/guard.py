@@ -8,6 +8,7 @@ from admitd.core.elastic.ceilings import Ceilings
 from admitd.core.elastic.estimator import ahead
 from admitd.core.elastic.growth import Cause, Obstacle, Ruling
 from admitd.core.elastic.member import Member
+from admitd.core.elastic.paging import Paging
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.history import Run
 from admitd.core.job import causes
@@ -19,19 +20,19 @@ from admitd.core.resources.memory import Memory, explain
 from admitd.core.scheduling.registry import Registry
 
 TRACE_POINTS = 64
-PAGING_TIME = 5.0  # how long a page-out may go without progress
 
 
 class Guard:
     def __init__(self, registry: Registry, memory: Memory, ceilings: Ceilings) -> None:
         self._registry, self._memory, self._growth, self._ceilings = registry, memory, memory.growth, ceilings
         self._obstacles: dict[int, Obstacle | None] = {}  # of the paused jobs; None for one paused with its partner
-        self._paging: dict[int, tuple[int, float]] = {}  # by job: how much was in swap, and since when
+        self._paging = Paging()
         self.grew = -TUNING.alert_for  # when a job last started or grew
         self.growing = False  # an elastic job has not settled
 
     def started(self, job: Job, now: float) -> None:
         self.grew, self.growing = now, self.growing or job.elastic
+        self._paging.forget(job.id)
         if member := self._growth.members.get(job.id):
             member.sampled = now
 
@@ -81,7 +82,7 @@ class Guard:
 
     def unsuspend(self, job: Job, why: str, now: float) -> None:
         self._set_suspended(job, False)
-        if job.id in self._paging:  # it gave its room back, and must wait for it
+        if job.id in self._paging.out:  # it gave its room back, and must wait for it
             self._growth.set_paused(self._growth.members[job.id], now)
         else:
             self._thaw(job, why, now)
@@ -135,7 +136,7 @@ class Guard:
             attempt.io_written = max(attempt.io_written, usage.io_written)
             _extend_trace(attempt, use, now)
         # A job that was paged out for its room has given that back, and must ask for it again.
-        attempt.use = use - usage.swapped if job.id in self._paging else use
+        attempt.use = use - usage.swapped if job.id in self._paging.roomless else use
         if job.grant.short_lane and (use > TUNING.short_memory or attempt.ran_for(now) > TUNING.short_stay):
             self._leave_short_lane(job, now)
         if member := self._growth.members.get(job.id):
@@ -165,7 +166,7 @@ class Guard:
             member = self._growth.members[id]
             member.lacks, member.forced = 0, False  # it waits for none of the pool's room
             rulings.append(Ruling(member, member.reserved, now >= member.spared_until, None))
-        for member, size, paused, obstacle in rulings:
+        for member, size, paused, obstacle in self._take_turns(rulings, now):
             if (job := registry.jobs[member.id]).attempt.suspended:
                 continue
             self._reserve(job, size)
@@ -174,6 +175,19 @@ class Guard:
                 self._resume(job, member, why, now)
             elif job.state in BOUND and not (job.attempt.verdict or job.attempt.gone):
                 self._pause(job, member, obstacle, now)
+
+    def _take_turns(self, rulings: list[Ruling], now: float) -> list[Ruling]:
+        """A job that is paged out comes back when it has room, or else only when its turn comes."""
+        paging, ready = self._paging, set[int]()
+        for member, size, paused, _ in rulings if paging.roomless else ():
+            if paused or self._registry.jobs[member.id].attempt.suspended:
+                continue
+            if size >= member.use + member.swapped:
+                paging.forget(member.id)
+            elif member.id in paging.out and now >= member.spared_until:
+                ready.add(member.id)
+        ready -= {paging.bring_back(ready, self._registry.policy.pause, now)}
+        return [ruling._replace(paused=True) if ruling.member.id in ready else ruling for ruling in rulings]
 
     def _reserve(self, job: Job, size: int) -> None:
         if size != job.grant.reserved:
@@ -199,7 +213,7 @@ class Guard:
         self._registry.record(job, Happening.PAUSED, why, now)
 
     def _thaw(self, job: Job, why: str, now: float) -> None:
-        self._paging.pop(job.id, None)
+        self._paging.thawed(job.id)
         if job.attempt.paused is not None:  # a job that is being stopped has been thawed already
             job.attempt.end_pause(now)
             self._registry.effects.append(Resume(job))
@@ -208,15 +222,16 @@ class Guard:
     def _keep_the_line(self, samples: Mapping[int, Usage], now: float) -> None:
         """Pausing has not been enough if jobs go on past the pool's line, or the host is nearly out of memory."""
         registry, totals, policy = self._registry, self._memory.totals, self._registry.policy
-        paused = {
-            id for id in (*self._obstacles, *self._paging) if (job := registry.jobs.get(id)) and job.attempt.paused
-        }
-        self._obstacles = {id: obstacle for id, obstacle in self._obstacles.items() if id in paused}
-        self._paging = {id: progress for id, progress in self._paging.items() if id in paused}
+        self._obstacles = {id: obstacle for id, obstacle in self._obstacles.items() if id in self._growth.paused}
+        self._paging.keep_only(self._growth.members)
         if totals.pool_room >= 0 and totals.available >= policy.floor:
             return
         live = [(registry.jobs[id], member) for id, member in self._growth.members.items() if id in samples]
-        leaving = sum(job.attempt.use for job, _ in live if job.attempt.verdict or self._is_paging(job, now))
+        leaving = sum(
+            job.attempt.use
+            for job, member in live
+            if job.attempt.verdict or self._paging.is_leaving(job.id, member.swapped, now)
+        )
         live = [(job, member) for job, member in live if job.elastic and not job.attempt.verdict]
         past = [job for job, member in live if member.is_past_reservation]
         use = totals.elastic_use + totals.fixed - leaving
@@ -241,31 +256,32 @@ class Guard:
         candidates = [job for job, _ in live if job.id not in spared and job.attempt.use > TUNING.smallest // 4]
         if over := [job for job in candidates if job.id in self._ceilings.over and not _is_protected(job)]:
             self._ceilings.stop(min(over, key=cost), now)  # before anyone who keeps to a quota
-        elif pageable := [job for job in candidates if samples[job.id].pageable and self._may_page_out(job, past)]:
+        elif pageable := self._worth_paging_out([job for job in candidates if samples[job.id].pageable], past, now):
             self._page_out(min(pageable, key=cost), why, now)
         elif victims := [job for job in candidates if not _is_protected(job)] or last_resort:
             victim = min(victims, key=cost)
             registry.condemn(victim, causes.evicted(victim, why, policy.pool), now, at_once=True)
 
-    def _may_page_out(self, job: Job, past: list[Job]) -> bool:
-        """Paging out the only job that wants the room would help nobody."""
-        return job.id not in self._paging and not self._growth.members[job.id].forced and past != [job]
+    def _worth_paging_out(self, jobs: list[Job], past: list[Job], now: float) -> list[Job]:
+        """Paging out the only pipeline that wants the room helps nobody. A job that has had its pause goes last."""
+        members, paging = self._growth.members, self._paging
+        wanting = {members[job.id].group for job in past if job.id not in paging.out}
+        jobs = [
+            job
+            for job in jobs
+            if job.id not in paging.out
+            and not paging.has_turn(job.id, self._registry.policy.pause, now)
+            and (wanting != {members[job.id].group} or job.attempt.suspended)
+        ]
+        return [job for job in jobs if not members[job.id].forced] or jobs
 
     def _page_out(self, job: Job, why: str, now: float) -> None:
         member = self._growth.members[job.id]
         self._pause(job, member, Obstacle(Cause.FULL, job.attempt.use, 0), now)
-        self._paging[job.id] = 0, now
+        self._paging.begin(job.id, now)
         self._reserve(job, 0)
         self._registry.effects.append(PageOut(job))
         self._registry.record(job, Happening.PAUSED, f"is paged out, because {why}", now)
-
-    def _is_paging(self, job: Job, now: float) -> bool:
-        if job.id not in self._paging:
-            return False
-        swapped, since = self._paging[job.id]
-        if (now_swapped := self._growth.members[job.id].swapped) > swapped:
-            self._paging[job.id] = now_swapped, (since := now)
-        return now - since < PAGING_TIME
 
 
 def _is_protected(job: Job) -> bool:
