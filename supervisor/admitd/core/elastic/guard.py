@@ -127,7 +127,10 @@ class Guard:
         self._registry.effects += (Learned(*each) for each in self._memory.estimator.learn(kind, run).items())
 
     def _note(self, job: Job, usage: Usage, now: float) -> None:
-        attempt, use = job.attempt, usage.memory or 0
+        attempt, member = job.attempt, self._growth.members.get(job.id)
+        if usage.memory is None and member and job.elastic:  # taken as zero, its reservation would be given away
+            usage = usage._replace(memory=member.use + member.swapped, swapped=member.swapped, cpu=member.cpu)
+        use = usage.memory or 0
         if use - attempt.use > TUNING.stir // 2:
             self.grew = now
         if not attempt.leftover:

@@ -32,10 +32,11 @@ class Pace(NamedTuple):
         """Whether to sample, given the last sample's age and cost, and the change in the host's total since."""
         if age < 2 * cost:
             return False
-        if age >= (max(0.25, 50 * cost) if self.waiting else max(1, 400 * cost)):
+        if age >= (max(0.25, 50 * cost) if self.waiting or self.paused else max(1, 400 * cost)):
             return True
         step = 32 * MIB if self.fixed else max(self.room // 64, 32 * MIB)
-        if self.paused or change > min(max(self.room // 4, TUNING.stir), step):
+        may_resume = self.paused and (self.alert or abs(change) > TUNING.stir)
+        if may_resume or change > min(max(self.room // 4, TUNING.stir), step):
             return True
         if self.alert:
             return age >= (10 if abs(change) > TUNING.stir else 30) * cost

@@ -54,9 +54,10 @@ class Memory(Resource):
         if not job.elastic:
             return size_class(job.fixed or 0), job.detached or job.request.max_wait is not None
         estimate = self.estimate(job)
-        if estimate.basis is Basis.LEARNED or job.least:
+        if estimate.basis is Basis.LEARNED or job.least or self.registry.queue.is_varied:
             return max(estimate.mean, job.least).bit_length(), rank_of(estimate), estimate.short
-        return self.kind_of(job).lineage[-1:] if estimate.basis is not Basis.NOTHING or job.request.command else None
+        # One program's requests learn from each other as they wait, but `git status` must not wait behind `git gc`.
+        return self.kind_of(job).lineage[-1:], estimate.short
 
     def check_possible(self, jobs: list[Job]) -> None:
         policy, partners = self.registry.policy, self.registry.partners(jobs[0])

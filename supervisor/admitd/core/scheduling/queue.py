@@ -14,6 +14,7 @@ from admitd.core.quantities import size_class
 from admitd.core.resources.totals import Totals
 
 SERVED_KEPT = 4096  # owners and tenants; one that was served longer ago ranks as one that never was
+MANY_LANES = 64
 
 
 class Lane(NamedTuple):
@@ -36,6 +37,11 @@ class Queue:
 
     def __len__(self) -> int:
         return len(self._lane_of)
+
+    @property
+    def is_varied(self) -> bool:
+        """Each lane adds to the cost of every decision, so from here on shapes should be coarse."""
+        return len(self._lanes) >= MANY_LANES
 
     def add(self, job: Job, shape: Hashable, *, urgent: bool) -> None:
         self.remove(job)

@@ -1,0 +1,58 @@
+"""What a failed sample means, and what sampling costs while jobs wait or are paused."""
+
+from admitd.core.events.host import Sampled
+from admitd.core.events.requests import Requested
+from admitd.core.job.model import State
+from admitd.core.quantities import GIB, MIB
+from admitd.core.readings import Usage
+from admitd.core.resources.base import Resource
+from tests.core.world import World
+
+
+def test_a_job_that_cannot_be_read_keeps_its_room():
+    world = World()
+    job = world.run(use=800 * MIB)
+    world.advance(30, step=1)
+    waiting = world.ask(700 * MIB)
+    world.send(Sampled({job.id: Usage(None)}, world.available))
+    assert waiting.state is State.WAITING and job.grant.reserved > 800 * MIB
+
+
+def test_a_long_pause_does_not_keep_sampling_at_its_fastest():
+    world = World()
+    world.run(600 * MIB, use=500 * MIB)
+    job = world.run(use=430 * MIB)
+    world.advance(10, step=1)
+    assert job.attempt.paused
+    pace = world.core.pace(world.now)
+    assert not pace.is_due(0.05, 0.001, 0)
+    assert pace.is_due(0.01, 0.001, -20 * MIB) and pace.is_due(0.3, 0.001, 0)
+
+
+def test_a_sample_looks_at_few_requests_however_many_programs_wait():
+    looks = []
+
+    class Spy(Resource):
+        def demand(self, job):
+            return {}
+
+        def shortfalls(self, jobs, now):
+            looks.append(jobs[0])
+            return []
+
+    world = World(resources=[Spy])
+    holder = world.run(GIB, use=900 * MIB)
+    world.send(*(Requested([world.draft(command=(f"./case{number}",))]) for number in range(1000)))
+    looks.clear()
+    world.sample()
+    assert 0 < len(looks) < 100
+    assert world.ask(command=("ls",)).state is State.RESERVED
+    world.end(holder)
+    assert len(world.granted) > 2
+
+
+def test_a_short_command_does_not_wait_behind_a_long_one_of_the_same_program():
+    world = World()
+    world.run(GIB, use=900 * MIB)
+    assert world.ask(command=("git", "gc")).state is State.WAITING
+    assert world.ask(command=("git", "status")).state is State.RESERVED
