@@ -38,7 +38,9 @@ class Room(Struct, frozen=True):
 
     share: int  # what its branches are fitted into
     most: int  # what it may take for a branch that cannot do with less
-    awaited: float = 0  # how long such a branch may be held, if that is not enough, for other jobs to release memory
+    limit: int  # the same, if nothing were kept for other jobs
+    cores: int  # how many of its branches should work at once, while not all can
+    awaited: float = 0  # how long such a branch may be held, if `most` is not enough, for other jobs to release memory
 
 
 class Build:
@@ -48,7 +50,7 @@ class Build:
         self.is_tight = False  # not all of its branches can run
         self._kind_of, self.estimator = kind_of, estimator
         self._growth = Growth()
-        self._room = Room(0, 0)
+        self._room = Room(0, 0, 0, 0)
         self._moved = now  # when a branch was last admitted, or ended
 
     @property
@@ -60,11 +62,27 @@ class Build:
         return [branch for branch in self.branches.values() if branch.held_since is None]
 
     @property
-    def least(self) -> int:
-        """What the job needs to run its branches one at a time."""
-        wanted = [max(each.estimate.reach, ahead(each.use) * 3 // 2) for each in self._growth.members.values()]
-        wanted += (self._size(branch, self._estimate(branch)) for branch in self.waiting[:1])
-        return self._outside + max(wanted, default=0)
+    def is_stuck(self) -> bool:
+        """All its branches are held."""
+        return bool(self.branches) and not self.running
+
+    @property
+    def largest(self) -> int:
+        """The use of its largest admitted branch."""
+        return max((member.use for member in self._growth.members.values()), default=0)
+
+    def least(self, whole: int) -> int:
+        """What the job needs to run its branches one at a time. One of unknown size may need most of `whole`."""
+        members = [*self._growth.members.values()]
+        estimates = [each.estimate for each in members] + [self._estimate(branch) for branch in self.waiting[:1]]
+        is_unknown = any(each.probing for each in members) or not all(estimate.peak for estimate in estimates)
+        wanted = [int(whole * TUNING.unknown_share) * is_unknown, *(ahead(each.use) for each in members)]
+        wanted += (max(estimate.reach, estimate.mean) for estimate in estimates)
+        return int((self._outside + max(wanted)) / (1 - BUILDS.margin))
+
+    def is_crowded_by(self, starting: int) -> bool:
+        """Whether so many new branches, which are still too small to tell, would not all be admitted."""
+        return bool(self.waiting) or starting * self._guess > self._growth.unkept(self._free(self._room.share))
 
     @property
     def demand(self) -> int:
@@ -109,31 +127,39 @@ class Build:
         growth.changed()
         for member, size in list(growth.trims(contended=bool(growth.paused or self.waiting))):
             member.reserved = size
+        for member in sorted(growth.members.values(), key=lambda each: each.use) if room.awaited else ():
+            member.reserved = max(member.reserved + min(self._free(room.most), 0), min(member.reserved, member.use))
         growth.changed()
         self._steer(policy, now)
-        self._admit(policy, now)
+        self._admit(now)
         self._break_stall(policy, now)
 
     def hopeless(self) -> Branch | None:
         """The largest branch that has no room, and for which no wait is left."""
-        members = self._growth.members.values()
-        use = self._outside + sum(member.use for member in members)
-        if use <= self._room.most - self._margin // 2 and not self._growth.paused:
+        largest = max(self.branches.values(), key=lambda branch: branch.usage.memory, default=None)
+        if not (largest and (member := largest.member) and member.is_past_reservation):
             return None
-        for branch in sorted(self.branches.values(), key=lambda each: -each.usage.memory)[:1]:
-            if (member := branch.member) and member.is_past_reservation:
-                step = ahead(member.use) - member.use
-                if member.paused is None:
-                    return branch if use > self._room.most - self._margin // 2 else None
-                is_alone = use - self._outside - member.use < step and not self._room.awaited
-                return branch if is_alone and use + step > self._room.most - self._margin else None
-        return None
+        others = sum(each.use for each in self._growth.members.values()) - member.use
+        left = self._room.limit - self._margin // 2 - self._outside - others - member.use
+        if member.paused is None:
+            return largest if left < 0 else None
+        step = ahead(member.use) - member.use
+        return largest if others < step and left < step and not self._room.awaited else None
+
+    def give_up(self, now: float) -> None:
+        """The job was stopped for memory, and its next run should know how far the largest branch got."""
+        for branch in sorted(self.branches.values(), key=lambda each: each.peak)[-1:]:
+            self._end(branch, now)
 
     def drop(self, branch: Branch, now: float) -> None:
         """A killed branch teaches nothing, or one runaway would have its relatives run one at a time."""
         self._growth.remove(branch.usage.pid)
         del self.branches[branch.usage.pid]
         self._moved = now
+
+    @property
+    def _guess(self) -> int:
+        return max(min(default_guess(self._room.share), BUILDS.guess), TUNING.smallest)
 
     @property
     def _margin(self) -> int:
@@ -147,8 +173,7 @@ class Build:
         return room - self._margin - self._outside - sum(member.held for member in self._growth.members.values())
 
     def _estimate(self, branch: Branch, shown: int = 0) -> Estimate:
-        guess = max(min(default_guess(self._room.share), BUILDS.guess), TUNING.smallest)
-        return self.estimator.estimate(branch.kind, guess, self._room.share, shown)
+        return self.estimator.estimate(branch.kind, self._guess, self._room.limit, shown)
 
     @staticmethod
     def _size(branch: Branch, estimate: Estimate) -> int:
@@ -190,7 +215,7 @@ class Build:
                 growth.set_paused(member, now if paused else None)
             growth.changed()
 
-    def _admit(self, policy: Policy, now: float) -> None:
+    def _admit(self, now: float) -> None:
         """Where not all can run, more than the cores can serve would only spread the memory over unfinished work."""
         growth, waiting, share = self._growth, self.waiting, self._room.share
         estimates = {branch.usage.pid: self._estimate(branch) for branch in waiting}
@@ -198,7 +223,7 @@ class Build:
         self.is_tight = bool(growth.paused) or (bool(waiting) and wanted > growth.unkept(self._free(share)))
         is_known = all(estimate.peak for estimate in estimates.values())
         working = self.working(now)
-        places = policy.cores + is_known - len(working) if self.is_tight else len(waiting)
+        places = self._room.cores + is_known - len(working) if self.is_tight else len(waiting)
         for branch in sorted(working, key=lambda each: each.peak)[: max(-places, 0)]:
             if (member := branch.member) and branch.usage.holdable and branch.peak < member.estimate.mean // 2:
                 growth.remove(member.id)
@@ -207,7 +232,7 @@ class Build:
         for branch in waiting:
             size = self._size(branch, estimate := estimates[branch.usage.pid])
             if not growth.members:
-                is_let_in = size <= self._free(self._room.most) + branch.usage.memory
+                is_let_in = max(size, estimate.reach) <= self._free(self._room.most) + branch.usage.memory
                 is_let_in |= now - max(branch.waiting or now, self._moved) >= self._room.awaited
             elif places <= 0 or growth.paused or branch.kind in refused:
                 is_let_in = False

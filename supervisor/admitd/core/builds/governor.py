@@ -12,7 +12,7 @@ from admitd.core.elastic.estimator import Estimator, ahead
 from admitd.core.elastic.kinds import Kind, _key
 from admitd.core.elastic.member import LASTING, Member
 from admitd.core.elastic.tuning import TUNING
-from admitd.core.job.lifecycle import BOUND
+from admitd.core.job.lifecycle import BOUND, FOR_MEMORY
 from admitd.core.job.model import Branches, Job
 from admitd.core.quantities import format_size
 from admitd.core.readings import BuildUsage, Usage
@@ -50,10 +50,12 @@ class Governor:
                     corrected[id] = usage._replace(memory=max(usage.memory - freed, 0))
         return {**samples, **corrected} if corrected else samples
 
-    def conclude(self, job: Job) -> None:
+    def conclude(self, job: Job, now: float) -> None:
         """Remember what the job's branches needed."""
         self._let_go(job)
         if governed := self._jobs.pop(job.id, None):
+            if job.attempt.outcome in FOR_MEMORY:
+                governed.build.give_up(now)
             known = self._memory.estimator
             for key, history in governed.build.estimator.histories.items():
                 if known.histories.get(key) != history:
@@ -89,53 +91,65 @@ class Governor:
         governed.is_parallel |= len(build.branches) > 1
         member = self._memory.growth.members.get(job.id) if job.elastic else None
         takes_part = job.request.launcher or (governed.is_parallel and usage.build is not None)
-        if not job.elastic:
-            room = Room(job.grant.reserved, job.grant.reserved)
-        elif member and takes_part:
+        policy = self._registry.policy
+        if member and takes_part:
             room = self._room_in_pool(job, member, build, use, now)
         else:
-            room = Room(self._registry.policy.pool, self._registry.policy.pool)
-        build.govern(room, self._registry.policy, now)
+            size = policy.pool if job.elastic else job.grant.reserved
+            room = Room(size, size, size, policy.cores)
+        build.govern(room, policy, now)
         if job.request.launcher and (branch := build.hopeless()):
             job.attempt.peak = max(job.attempt.peak, usage.memory or 0)
             self._kill(job, governed, branch, room, now)
             freed, use = freed + branch.usage.memory, use - branch.usage.memory
         self._hold(job, governed, seen, now)
         if member:
-            self._count_as_fixed(member, takes_part and (job.request.launcher or use <= room.most))
-            if takes_part:
-                self._reserve(job, min(max(build.demand, ahead(use)), room.most))
+            fits = use <= room.limit + policy.tolerance // 2 or build.is_stuck
+            self._count_as_fixed(member, takes_part and (job.request.launcher or fits))
+            if takes_part and build.is_stuck:
+                self._reserve(job, use)
+            elif takes_part and member.fixed:
+                learned = 0 if job.request.launcher else min(job.grant.protected, job.grant.reserved)
+                self._reserve(job, max(min(max(build.demand, ahead(use), learned), room.most), min(use, room.limit)))
         return freed
 
     def _room_in_pool(self, job: Job, member: Member, build: Build, use: int, now: float) -> Room:
-        """Builds that are short of memory get equal shares, and leave one for the jobs that wait."""
+        """Builds that are short of memory get equal shares, and leave one for the jobs that wait.
+
+        Room is kept for the one with the largest branch, so that this branch at least can finish.
+        """
         registry, growth, totals = self._registry, self._memory.growth, self._memory.totals
         self._count_as_fixed(member, True)
         # The totals still have the job's use at the last sample, and the host's figure is from this one.
         free = min(totals.pool_room, totals.host_room + use - member.use)
-        most = max(member.held + growth.unkept(free), min(member.reserved, member.held + free))
-        others = {id: other for id, other in growth.members.items() if id != job.id}
-        rivals = [others[id].held for id, each in self._jobs.items() if id in others and each.build.is_tight]
-        shares = 1 + len(rivals) + bool(registry.queue or growth.paused)
-        share = max((most + sum(rivals)) // shares, int(build.least * (1 + 2 * BUILDS.margin)))
+        for account in self._quota.demand(job):
+            free = min(free, self._quota.capacity(account) - sum(self._quota.holders(account).values()))
+        builds = {
+            id: each.build
+            for id, each in self._jobs.items()
+            if id in growth.members and registry.jobs[id].elastic and (each.is_parallel or growth.members[id].fixed)
+            if each.build.is_tight or each.build.working(now)
+        }
+        rivals = {id: growth.members[id].held for id in builds if id != job.id}
+        builds[job.id] = build
+        leader = max(builds, key=lambda id: (builds[id].largest, -id))
         ending = [
             other
-            for id, other in others.items()
-            if other.rank != LASTING
-            and other.paused is None
-            and not self._is_stuck(id)
-            and other.held > TUNING.smallest
+            for id, other in growth.members.items()
+            if id != job.id and other.rank != LASTING and other.held > TUNING.smallest
+            if id == leader or not (other.paused is not None or (id in builds and builds[id].is_stuck))
         ]
+        limit = max(member.held + free, 0)
+        most = max(member.held + growth.unkept(free), min(member.reserved, limit)) if ending else limit
+        whole = most + sum(rivals.values())
+        if leader != job.id:
+            most = max(most - max(builds[leader].least(whole) - rivals[leader], 0), 0)
+        tight = [held for id, held in rivals.items() if builds[id].is_tight]
+        share = (most + sum(tight)) // (1 + len(tight) + bool(registry.queue or growth.paused))
+        share = max(share, build.least(whole if leader == job.id else 0))
+        cores = max(registry.policy.cores // (1 + len(tight)), 1)
         patience = registry.policy.pause * (BUILDS.long_wait if any(other.is_working for other in ending) else 1)
-        if not ending:  # what is kept for them would be kept in vain
-            most = member.held + free
-        for account in self._quota.demand(job):
-            left = self._quota.capacity(account) - sum(self._quota.holders(account).values())
-            most = min(most, member.held + left)
-        return Room(max(min(share, most), 0), max(most, 0), patience if ending else 0)
-
-    def _is_stuck(self, id: int) -> bool:
-        return id in self._jobs and bool(self._jobs[id].build.branches) and not self._jobs[id].build.running
+        return Room(min(share, most), most, limit, cores, patience if ending else 0)
 
     def _count_as_fixed(self, member: Member, is_fixed: bool) -> None:
         """While its branches keep a job inside its reservation, the pool neither pauses it nor keeps room for it."""
@@ -145,9 +159,8 @@ class Governor:
             self._memory.growth.add(member)
 
     def _reserve(self, job: Job, size: int) -> None:
-        learned = 0 if job.request.launcher else min(job.grant.protected, job.grant.reserved)
-        size = max(size, learned, job.least, sum(job.grant.loans.values()))
-        if not size <= job.grant.reserved <= size + TUNING.smallest:
+        size = max(size, sum(job.grant.loans.values()))
+        if not size <= job.grant.reserved <= size + size // 32:
             job.grant.reserved = size
             self._memory.recount(job)
             self._registry.effects.append(Changed(job))
@@ -165,7 +178,7 @@ class Governor:
         if governed.is_parallel:
             record.serial_peak = max(record.serial_peak, build.rest + (largest.usage.memory if largest else 0))
         starting = sum(branch.runnable and branch.pid not in build.branches for branch in seen.branches)
-        if build.waiting and len(build.waiting) + starting > max(self._registry.policy.cores, 2):
+        if len(build.waiting) + starting > max(self._registry.policy.cores, 2) and build.is_crowded_by(starting):
             held.update(seen.drivers)
         elif build.is_tight and (pids - governed.seen or governed.held.intersection(seen.drivers)):
             self.bursts_until = now + BUILDS.burst
@@ -185,7 +198,7 @@ class Governor:
 
     def _kill(self, job: Job, governed: _Governed, branch: Branch, room: Room, now: float) -> None:
         pid, record = branch.usage.pid, job.attempt.branches or Branches()
-        limit = f"the {format_size(room.most)} that the pool can give" if job.elastic else format_size(room.most)
+        limit = f"the {format_size(room.limit)} that the pool can give" if job.elastic else format_size(room.limit)
         line = (
             f"killed {branch.program} at a peak of {format_size(branch.peak)}, because it cannot fit in {limit} "
             f"with the rest of execution {job.id}. Make it smaller, or raise {'[memory] pool' if job.elastic else '-m'}"

@@ -114,7 +114,7 @@ class Scheduler:
         """Fix the attempt's outcome, and learn from it."""
         registry, gate = self.registry, self.admission.gate
         job.attempt.outcome = lifecycle.outcome_of(job)
-        self.builds.conclude(job)
+        self.builds.conclude(job, now)
         self.guard.learn(job, now)
         if gate.closed and job.attempt.started is not None and not job.grant.short_lane:
             working = sum(member.is_working for member in self.memory.growth.members.values() if member.id != job.id)

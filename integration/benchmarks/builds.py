@@ -1,0 +1,156 @@
+"""Real builds with an unlimited -j in a quarter of the memory that they take bare, beside the best hand-set -j.
+
+Where one compiler alone needs more than that quarter, the line is one and a half times its peak.
+"""
+
+import argparse
+import os
+import subprocess
+import time
+from typing import NamedTuple
+
+from admitd.host import processes
+from admitd.launch.meter import sizes_of
+from admitd.launch.tree import descend
+from integration.benchmarks.projects import PROJECTS, Project, install
+from integration.benchmarks.tools import DEFAULT_CONFIG, cpu_seconds, ms, new_site, percentile, table, timed
+from tests.harness import MIB, eventually
+
+CORES = len(os.sched_getaffinity(0))
+PROCESSES = 1000
+
+
+class Bare(NamedTuple):
+    seconds: float
+    peak: int
+    largest: int  # of any one process
+
+
+class Baseline(NamedTuple):
+    project: Project
+    digest: str
+    unlimited: Bare
+    line: int
+    by_hand: dict[int, Bare]  # by -j, down to the first that fits
+
+    @property
+    def best(self):
+        return min(self.by_hand), self.by_hand[min(self.by_hand)]
+
+
+def bare(project, jobs=None):
+    project.reset()
+    began, peak, largest = time.perf_counter(), 0, 0
+    with subprocess.Popen(project.command(jobs), cwd=project.folder, stdout=subprocess.DEVNULL) as build:
+        while build.poll() is None:
+            tree = descend([stat for stat in [processes.stat(build.pid)] if stat], {}, 0)
+            sizes = [sum(size) for size in sizes_of(tree).values()]
+            peak, largest = max(peak, sum(sizes)), max([largest, *sizes])
+            time.sleep(0.05)
+    assert build.returncode == 0, f"{project.name} does not build"
+    return Bare(time.perf_counter() - began, peak, largest)
+
+
+def baseline(project):
+    unlimited, digest, by_hand = bare(project), project.digest(), {}
+    line = max(unlimited.peak // 4, unlimited.largest * 3 // 2) // MIB * MIB
+    for jobs in range(CORES, 0, -1):
+        by_hand[jobs] = bare(project, jobs)
+        if by_hand[jobs].peak <= line:
+            break
+    return Baseline(project, digest, unlimited, line, by_hand)
+
+
+def admitted(site, baselines, *options, jobs=None):
+    """Run these builds at once. Returns the time and their executions."""
+    for each in baselines:
+        each.project.reset()
+    began, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": None}
+    clients = [
+        site.spawn("run", "--quiet", *options, "--", *each.project.command(jobs), cwd=each.project.folder, **quiet)
+        for each in baselines
+    ]
+    assert not any([client.wait() for client in clients]), "a build failed"
+    seconds = time.perf_counter() - began
+    assert all(each.project.digest() == each.digest for each in baselines), "the outputs differ"
+    ids = sorted(execution["id"] for execution in site.call("List", all=True)["executions"])
+    return seconds, [site.show(id) for id in ids[-len(clients) :]]
+
+
+def size(count):
+    return f"{count // MIB}M"
+
+
+def row(name, line, by_hand, against, seconds, executions):
+    holds = sum((execution["branches"] or {}).get("holds", 0) for execution in executions)
+    peaks = " + ".join(size(execution["memory_peak"]) for execution in executions)
+    pauses = sum(execution["pauses"] for execution in executions)
+    return [
+        name,
+        line,
+        f"{against:.1f} s, {by_hand}",
+        f"{seconds:.1f} s",
+        f"{seconds / against:.2f}",
+        peaks,
+        holds,
+        pauses,
+    ]
+
+
+def alone(each):
+    name, (jobs, best) = f"{each.project.name} ({size(each.unlimited.peak)} bare)", each.best
+    with new_site() as site:
+        site.start(**DEFAULT_CONFIG)
+        for run in ("first run", "second run"):
+            result = admitted(site, [each], "-m", size(each.line))
+            yield row(f"{name}, {run}", size(each.line), f"-j{jobs}", best.seconds, *result)
+        result = admitted(site, [each], jobs=CORES)
+        yield row(f"{name}, room to spare", "none", f"-j{CORES}", each.by_hand[CORES].seconds, *result)
+
+
+def together(baselines):
+    """By hand, they would run one after the other, each with the best -j that fits the pool."""
+    pool = max(sum(each.unlimited.peak for each in baselines) // 4, *(each.line for each in baselines))
+    by_hand = sum(min(run.seconds for run in each.by_hand.values() if run.peak <= pool) for each in baselines)
+    with new_site() as site:
+        site.start(**DEFAULT_CONFIG | {"memory": {"pool": size(pool), "headroom": None}})
+        return row("all at once, first run", size(pool), "in turn", by_hand, *admitted(site, baselines))
+
+
+def many_processes():
+    """They sleep, and one more keeps changing its size, so that the job is sampled as often as any is."""
+    script = f"(while :; do dd if=/dev/zero of=/dev/null bs=40M count=4; sleep 0.1; done) 2>&- & seq {PROCESSES} | "
+    script += f"xargs -P {PROCESSES} -I N sleep 600"
+    with new_site() as site:
+        id = site.start(**DEFAULT_CONFIG).submit("--", "sh", "-c", script)
+        eventually(lambda: (site.show(id)["branches"] or {}).get("running") == PROCESSES, 60)
+        wire, waits, began, cpu = site.wire(), [], time.monotonic(), cpu_seconds(site.daemon.pid)
+        while time.monotonic() < began + 8:
+            waits.append(timed(lambda: wire.call("org.varlink.service.GetInfo")))
+            time.sleep(0.02)
+        share = (cpu_seconds(site.daemon.pid) - cpu) / (time.monotonic() - began)
+    table(
+        ["Processes in one job", "Daemon's share of a core", "Median answer", "99th percentile"],
+        [[PROCESSES, f"{share:.1%}", ms(percentile(waits, 0.5)), ms(percentile(waits, 0.99))]],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=[*PROJECTS, "processes"])
+    chosen = parser.parse_args().only or [*PROJECTS, "processes"]
+    if names := [name for name in PROJECTS if name in chosen]:
+        install()
+        with new_site() as site:
+            for name in names:
+                (site.work / name).mkdir()
+            baselines = [baseline(PROJECTS[name](site.work / name)) for name in names]
+            rows = [each for baseline in baselines for each in alone(baseline)]
+            rows += [together(baselines)] if len(baselines) > 1 else []
+        table(["Build", "Line", "By hand", "admitd", "Ratio", "Peak", "Holds", "Pauses"], rows)
+    if "processes" in chosen:
+        many_processes()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Real projects for the benchmark of builds, from Debian's packages. Each is cut down to about 15 s on two cores."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from integration.hosts.enclosure import CACHE
+
+CRATES = {"regex": "1", "serde-json": "1", "syn": "1", "rayon": "1", "rand": "0.8"}
+PACKAGES = ("make", "g++", "cmake", "ninja-build", "googletest", *(f"librust-{name}-dev" for name in CRATES))
+DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian"
+
+
+class Project(NamedTuple):
+    name: str
+    folder: Path
+    build: str  # a line of shell, to which the number of jobs is added
+    unlimited: str
+    clean: str
+    outputs: str  # a pattern
+
+    def command(self, jobs=None):
+        return [*self.build.split(), f"-j{jobs}" if jobs else self.unlimited]
+
+    def reset(self):
+        shell(self.clean, self.folder)
+
+    def digest(self):
+        files = sorted(self.folder.glob(self.outputs))
+        assert files, f"{self.name} made no {self.outputs}"
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def shell(script, folder):
+    subprocess.run(["sh", "-ec", script], cwd=folder, check=True, stdout=subprocess.DEVNULL, timeout=600)
+
+
+def install():
+    names = " ".join(PACKAGES)
+    fetch = f"apt-get update; apt-get install --yes --no-install-recommends {names}"
+    shell(f"dpkg --status {names} 2>&1 || {{ {fetch}; }}; command -v cargo || apt-get install --yes cargo", "/")
+
+
+def re2(folder):
+    """The host's own list of sources is left as it is."""
+    if not any((downloads := CACHE / "re2").glob("*.orig.tar.*")):
+        (downloads / "lists/partial").mkdir(parents=True, exist_ok=True)
+        (downloads / "sources.list").write_text(f"{DEBIAN_SOURCES} bookworm main\n")
+        apt = f"apt-get -o Dir::Etc::SourceList={downloads}/sources.list -o Dir::Etc::SourceParts=-"
+        apt += f" -o Dir::State::Lists={downloads}/lists -o Dir::Cache={downloads} -o APT::Sandbox::User=root"
+        shell(f"{apt} update; {apt} source --download-only re2", downloads)
+    shell(f"tar --strip-components=1 -xf {downloads}/*.orig.tar.*", folder)
+    # Debian leaves out the generated tables, so there is no library to link.
+    objects = " ".join(sorted(f"obj/re2/{source.stem}.o" for source in folder.glob("re2/*.cc")))
+    return Project("re2, make", folder, f"make -s CXXFLAGS=-O1 {objects}", "-j", "rm -rf obj", "obj/**/*.o")
+
+
+def googletest(folder):
+    shell("cmake -GNinja -Dgtest_build_samples=ON /usr/src/googletest", folder)
+    return Project("googletest, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cc.o")
+
+
+def crates(folder):
+    needs = "".join(f'{name.replace("-", "_")} = "{version}"\n' for name, version in CRATES.items())
+    needs = needs.replace('regex = "1"', 'regex = { version = "1", default-features = false, features = ["std"] }')
+    files = {
+        "Cargo.toml": f'[package]\nname = "user"\nversion = "0.1.0"\n[dependencies]\n{needs}',
+        "src/main.rs": "fn main() {}\n",
+        ".cargo/config.toml": '[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "/usr/share/cargo/registry"\n',
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    build = "cargo build --offline --quiet"
+    return Project("five crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
+
+
+PROJECTS = {"make": re2, "ninja": googletest, "cargo": crates}
