@@ -20,6 +20,7 @@ BENCHMARKS = {
     "packing": [HERE],
     "traces": [HERE],
     "short": [HERE],
+    "builds": [HERE],
     "workspace": [HERE],
     "dask": [HERE],
     "soak": [HERE, GUEST],

@@ -70,7 +70,7 @@ def admitted(site, baselines, *options, jobs=None):
         site.spawn("run", "--quiet", *options, "--", *each.project.command(jobs), cwd=each.project.folder, **quiet)
         for each in baselines
     ]
-    assert not any([client.wait() for client in clients]), "a build failed"
+    assert {client.wait() for client in clients} == {0}, "a build failed"
     seconds = time.perf_counter() - began
     assert all(each.project.digest() == each.digest for each in baselines), "the outputs differ"
     ids = sorted(execution["id"] for execution in site.call("List", all=True)["executions"])

@@ -9,6 +9,7 @@ from integration.hosts.enclosure import CACHE
 
 CRATES = {"regex": "1", "serde-json": "1", "syn": "1", "rayon": "1", "rand": "0.8"}
 PACKAGES = ("make", "g++", "cmake", "ninja-build", "googletest", *(f"librust-{name}-dev" for name in CRATES))
+DEBIAN_CRATES = "/usr/share/cargo/registry"
 DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian"
 
 
@@ -67,7 +68,7 @@ def crates(folder):
     files = {
         "Cargo.toml": f'[package]\nname = "user"\nversion = "0.1.0"\n[dependencies]\n{needs}',
         "src/main.rs": "fn main() {}\n",
-        ".cargo/config.toml": '[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "/usr/share/cargo/registry"\n',
+        ".cargo/config.toml": f'[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "{DEBIAN_CRATES}"\n',
     }
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)

@@ -47,8 +47,8 @@ def stopped(site):
 
 def holding(site, *options, verb="run", **popen):
     """The client of a build that holds branches and its driver, and cannot end until the file `gate` exists."""
-    targets = makefile(site, 12, 60, "gate")
+    targets = makefile(site, 10, 50, "gate")
     client = site.spawn(verb, "-m", "200M", *options, "--", "make", "-j", **popen)
     site.reaches(1, "ALLOCATED")
-    eventually(lambda: "make" in [each.name() for each in stopped(site)])
+    eventually(lambda: "make" in [each.name() for each in stopped(site)] and site.show(1)["memory_peak"] > 60 << 20)
     return client, targets

@@ -1,6 +1,7 @@
 """Whatever happens to a build, nothing that was held is left behind."""
 
 import os
+import re
 import signal
 import time
 from random import Random
@@ -10,6 +11,12 @@ import pytest
 
 from tests.builds.steps import holding, makefile, processes, stopped
 from tests.harness import TIMEOUT, eventually
+
+
+def test_show_why_and_status_count_the_branches(daemon):
+    holding(daemon)
+    for verb in (["show", "1"], ["why"], ["status"]):
+        eventually(lambda: re.search(r"\d+ running, [1-9]\d* held", daemon.admit(*verb).stdout))  # noqa: B023
 
 
 def test_ctrl_c_ends_what_is_held(daemon):
@@ -43,14 +50,23 @@ def test_an_ended_build_leaves_nothing(daemon, how):
 
 
 def test_a_build_outlives_daemons_that_are_killed_or_replaced_at_random_moments(daemon):
-    random, targets = Random(16), makefile(daemon, 16, 60)
-    client = daemon.spawn("run", "-m", "400M", "--", "make", "-j")
+    random, targets = Random(16), makefile(daemon, 16, 20, "gate")
+    client = daemon.spawn("run", "-m", "480M", "--", "make", "-j")
     daemon.reaches(1, "ALLOCATED")
     eventually(lambda: stopped(daemon))
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
         time.sleep(random.uniform(0, 0.4))
         daemon.kill(number)
         daemon.start()
+    (daemon.work / "gate").touch()
+    assert client.wait(TIMEOUT) == 0, client.stderr.read()
+    assert all(target.exists() for target in targets)
+
+
+def test_the_next_daemon_goes_on_holding(daemon):
+    client, targets = holding(daemon)
+    daemon.restart()
+    (daemon.work / "gate").touch()
     assert client.wait(TIMEOUT) == 0, client.stderr.read()
     assert all(target.exists() for target in targets)
 

@@ -39,7 +39,9 @@ class Make:
 
     def usage(self):
         branches = tuple(
-            BranchUsage(pid, int((1 + (size - 1) * min(cpu / seconds, 1) ** 0.7) * MIB), cpu, "cc", pid in self.runnable)
+            BranchUsage(
+                pid, int((1 + (size - 1) * min(cpu / seconds, 1) ** 0.7) * MIB), cpu, "cc", pid in self.runnable
+            )
             for pid, ((size, seconds), cpu) in self.live.items()
         )
         cpu = sum(branch.cpu for branch in branches)
@@ -63,7 +65,8 @@ def play(world, *makes):
         samples = {id: Usage(use) for id, use in world.use.items()}
         samples |= {make.job.id: make.usage() for make in left if make.job.id in samples}
         world.use = {id: usage.memory for id, usage in samples.items()}
-        for effect in world.core.handle(Sampled(samples, world.available), world.now):
+        world.effects += (effects := world.core.handle(Sampled(samples, world.available), world.now))
+        for effect in effects:
             for make in left:
                 make.obey(effect)
 

@@ -64,6 +64,7 @@ class Options(TypedDict, total=False):
     needs: str | Sequence[str]
     uses: str | Sequence[str]
     keep_background: bool | None
+    launcher: bool
 
 
 class Completed(subprocess.CompletedProcess[Any]):

@@ -28,6 +28,7 @@ from admitd.daemon.storage.cleanup import Cleanup
 from admitd.daemon.storage.spool import Receipt, Spool
 from admitd.daemon.storage.workspaces import Workspaces
 from admitd.host import processes
+from admitd.launch import drivers
 from admitd.protocol.types import Problem
 
 
@@ -88,8 +89,8 @@ class Daemon:
         for job in jobs:
             if job.state in BOUND and job.attempt.suspended:
                 self.watch.watched[job.id].tree.pause()
-            elif job.state in BOUND and (job.pauses or (job.elastic and job.attempt.cgroup)):
-                self.watch.watched[job.id].tree.continue_all()
+            elif job.state in BOUND and _may_be_stopped(job):
+                self.watch.watched[job.id].tree.take_over(drivers.names(engine.config.builds.drivers))
         for job in jobs:
             self._take_over(job)
         engine.send(Configured(engine.core.policy))
@@ -117,3 +118,10 @@ class Daemon:
         else:
             self.callers.attach(job)
             self.launcher.adopt(job)
+
+
+def _may_be_stopped(job: Job) -> bool:
+    """By an earlier daemon. A build that was suspended together with its caller is left for `fg` to continue."""
+    caller = job.caller and processes.try_stat(job.caller.pid)
+    was_held = job.attempt.branches and job.attempt.branches.holds and not (caller and caller.state == "T")
+    return bool(was_held or job.pauses or (job.elastic and job.attempt.cgroup))

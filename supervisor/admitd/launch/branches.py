@@ -35,6 +35,7 @@ class Branches:
         self._held: dict[int, Suspension] = {}
         self._spared: dict[int, float] = {}
         self._next_look = 0.0
+        self.inherited = Suspension(dict)  # what an earlier daemon left stopped, until the core has seen the branches
 
     @property
     def has_drivers(self) -> bool:
@@ -54,11 +55,12 @@ class Branches:
         parents = [*self._drivers]
         if self._job.request.launcher:  # what its commands leave running is a branch too
             parents += children.keys() - tree.keys()
-        self._members = {}
+        found = {}
         for root in (child for pid in parents for child in children[pid] if child.pid not in self._drivers):
-            members = self._members[root.pid] = [root]
+            members = found[root.pid] = [root]
             for stat in members:
                 members += (child for child in children[stat.pid] if child.pid not in self._drivers)
+        self._members = found
         scale = min(total / max(sum(sizes.values()), 1), 1)
         branches = tuple(
             BranchUsage(
@@ -77,11 +79,11 @@ class Branches:
             if not (self._is_launcher(stat) or _sees_stop(tree.get(stat.ppid) or processes.try_stat(stat.ppid), stat))
         )
         is_suspended = bool(self._drivers) and all(map(self._is_stopped_by_others, self._drivers.values()))
-        self._pass_signals()
         return BuildUsage(branches, holdable, is_suspended)
 
     def hold(self, pids: frozenset[int]) -> None:
         """Exactly these branches and drivers."""
+        self._pass_signals()
         now = time.monotonic()
         self._spared = {pid: until for pid, until in self._spared.items() if until > now}
         for pid in self._held.keys() - pids:
@@ -90,8 +92,11 @@ class Branches:
             if members := self._processes_of(pid):
                 if pid not in self._held:
                     self._held[pid] = Suspension(partial(self._walk, members[0].holder))
+                    self._held[pid].adopt(taken := self.inherited.stopped.intersection(stat.holder for stat in members))
+                    self.inherited.stopped -= taken
                 if any(stat.state not in "TtD" for stat in members):
                     self._held[pid].stop()
+        self.inherited.resume()
 
     def kill(self, pid: int, line: str) -> None:
         if members := self._members.get(pid):
@@ -106,8 +111,7 @@ class Branches:
         return self._is_launcher(process) or drivers.is_driver(process, self._names)
 
     def _is_stopped_by_others(self, process: Stat) -> bool:
-        held = self._held.get(process.pid)
-        return process.state == "T" and not (held and process.holder in held.stopped)
+        return process.state == "T" and process.holder not in self._held.get(process.pid, self.inherited).stopped
 
     def _processes_of(self, pid: int) -> list[Stat]:
         return [self._drivers[pid]] if pid in self._drivers else self._members.get(pid, [])

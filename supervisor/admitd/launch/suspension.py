@@ -65,6 +65,12 @@ class Suspension:
         if self._timer is None:
             self._pass(time.monotonic(), set())
 
+    def adopt(self, holders: Iterable[Holder]) -> None:
+        """Take over processes that are stopped already."""
+        for holder in holders:
+            self.stopped.add(holder)
+            rescue().add(_entry(holder))
+
     def resume(self) -> None:
         if self._timer:
             self._timer.cancel()

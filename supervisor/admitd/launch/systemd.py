@@ -112,7 +112,8 @@ class SystemdBackend(Backend):
             ("SyslogIdentifier", "admit"),
             ("SyslogLevelPrefix", False),
             ("LogExtraFields", [b"ADMIT_ID=%d" % job.id]),
-            ("OOMPolicy", "stop"),  # with `continue`, nothing would record a kill that takes the keeper too
+            # With `continue`, nothing records a kill that takes the keeper too. But a launcher outlives its branches.
+            ("OOMPolicy", "continue" if job.request.launcher else "stop"),
             ("WorkingDirectory", "/"),
         ]
         if self._pid != 1:  # a user manager's services would score 100 above it, and none can score below it
@@ -226,7 +227,8 @@ class SystemdBackend(Backend):
         settings = [*self._common(job), ("PIDs", pids)]
         if self._scopes_take_oom_policy:
             try:
-                return await self._start(unit, [*settings, ("OOMPolicy", "kill")])
+                policy = "continue" if job.request.launcher else "kill"
+                return await self._start(unit, [*settings, ("OOMPolicy", policy)])
             except ManagerError as error:
                 if "OOMPolicy" not in str(error):
                     raise

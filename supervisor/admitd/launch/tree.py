@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from admitd.core.events import Event
 from admitd.core.events.jobs import LimitEscaped, MembersSeen
@@ -48,14 +49,15 @@ def _oom_score(pid: int) -> int | None:
 
 
 class Tree:
-    def __init__(self, job: Job, holders: Mapping[int, int], tell: Callable[[Event], None]) -> None:
+    def __init__(self, job: Job, holders: Mapping[int, int], tell: Callable[["Tree", Event], None]) -> None:
         """`holders` gives the execution of every holder's pid, and `tell` takes news for the core."""
-        self.job, self._tell = job, tell
+        self.job, self._tell = job, partial(tell, self)
         self._holders = holders
         self._meter = Meter()
         self.branches = Branches(job)
         self._listed: dict[int, Stat] | None = None  # the processes, if this sample has had to list them
         self._searched_size = 0
+        self.count = 0  # of its processes, when they were last listed
         self._suspension = suspension.Suspension(self._visible)
         self._cgroup = job.attempt.cgroup if job.boot_id == processes.boot_id() else None
         self._keeper = job.attempt.holders[0] if job.attempt.kept else None
@@ -91,8 +93,9 @@ class Tree:
             self._tell(MembersSeen(job, members))
         self._has_strays = bool(outside)
         found.pop(os.getpid(), None)
-        self._listed = found | outside
-        return self._listed
+        found |= outside
+        self._listed, self.count = found, len(found)
+        return found
 
     def witness(self) -> Holder | bool:
         """A process that shows the tree to be alive; True if there is one without a name; False as proof of none.
@@ -121,7 +124,7 @@ class Tree:
         self._listed = None
         usage = self.usage()
         tree = self._listed or (self._visible() if self.branches.has_drivers else None)
-        if tree is None or not self.branches.find_drivers(tree, drivers):
+        if tree is None or not (self.branches.find_drivers(tree, drivers) or self.branches.inherited.stopped):
             return usage
         sizes = self._meter.sizes if self._meter.sizes.keys() & tree.keys() and not self._cgroup else sizes_of(tree)
         build = self.branches.read(tree, {pid: sum(size) for pid, size in sizes.items()}, usage.memory or 0)
@@ -172,10 +175,14 @@ class Tree:
         self._freeze("0")
         self._suspension.resume()
 
-    def continue_all(self) -> None:
-        """Undo whatever an earlier daemon may have stopped."""
+    def take_over(self, drivers: frozenset[str]) -> None:
+        """Undo what an earlier daemon has stopped. A build waits for its first sample, or it would all run."""
         self._freeze("0")
-        suspension.continue_all(self._visible().values())
+        tree, attempt = self._visible(), self.job.attempt
+        if attempt.branches and not (attempt.verdict or attempt.reported) and self.branches.find_drivers(tree, drivers):
+            self.branches.inherited.adopt(stat.holder for stat in tree.values() if stat.state == "T")
+        else:
+            suspension.continue_all(tree.values())
 
     def page_out(self) -> None:
         """Blocks until the kernel has moved all that it can to swap."""

@@ -32,6 +32,18 @@ def describe(execution: Json, now: float, width: int | None) -> list[str]:
     return lines
 
 
+def _branches(execution: Json) -> str:
+    if not (found := execution.get("branches")):
+        return ""
+    parts = (
+        words.branches(execution),
+        found["holds"] and f"{found['holds']} hold(s) in all",
+        found["killed"] and f"{found['killed']} killed",
+        found["largest"] and f"the largest was {found['program']}, at {format_size(found['largest'])}",
+    )
+    return "; ".join(filter(None, parts))
+
+
 def _state(execution: Json, now: float) -> str:
     state, word, age = execution["state"], words.state(execution), words.age(execution, now)
     if state == words.ATTENTION:
@@ -70,6 +82,7 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
     yield "pressure", words.levels(execution["pressure"] or {})
     yield "stalls on", words.stall(execution) and f"{words.stall(execution)} of the time"
     yield "paused", execution["pauses"] and f"{execution['pauses']} time(s); the history says why"
+    yield "branches", _branches(execution)
     yield "unit", execution["unit"]
     yield "holders", ", ".join(f"pid {pid}" for pid in execution["holders"])
     yield "digest", execution["state"] == words.ATTENTION and execution["holder_digest"]

@@ -109,6 +109,8 @@ def running_table(executions: list[Json], now: float, width: int | None) -> list
         (">TIME", 50, lambda each: words.age(each, now)),
         ("JOB", 0, words.title),
     ]
+    if any(map(words.branches, executions)):
+        columns.insert(-1, ("BRANCHES", 76, lambda each: words.branches(each) or "-"))
     shown = [(name, cell) for name, least, cell in columns if room >= least]
     rows = [[cell(each) for _, cell in shown] for each in executions]
     return Columns(*(name for name, _ in shown)).lines(rows, width)

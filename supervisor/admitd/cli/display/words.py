@@ -85,6 +85,15 @@ def state(execution: Json) -> str:
     return "paused" if execution["paused"] else _STATES.get(execution["state"], execution["state"].lower())
 
 
+def held(execution: Json) -> int:
+    return int((execution.get("branches") or {}).get("held", 0))
+
+
+def branches(execution: Json) -> str:
+    found = execution.get("branches")
+    return f"{found['running']} running, {found['held']} held" if found and found["running"] + found["held"] else ""
+
+
 def used(execution: Json) -> str:
     """Now, or at its peak once it has ended."""
     if execution["started"] is None:

@@ -25,7 +25,9 @@ def main(arguments: Arguments) -> int:
 
 
 def _held(status: Json) -> list[Json]:
-    return [each for each in status["running"] if each["paused"] or each["state"] == words.ATTENTION]
+    return [
+        each for each in status["running"] if each["paused"] or words.held(each) or each["state"] == words.ATTENTION
+    ]
 
 
 def explain_all(status: Json, width: int | None) -> list[str]:
@@ -47,6 +49,10 @@ def explain(execution: Json, width: int | None) -> list[str]:
         verdict, reasons = "is paused at a quota", [words.blocker(each) for each in execution["blockers"]]
     elif execution.get("suspended") or execution["paused"]:
         verdict, reasons = "is paused", [words.blocker(each) for each in execution["blockers"]]
+    elif words.held(execution):
+        verdict = f"runs, and its branches are {words.branches(execution)}"
+        room = "the memory that the pool can give" if execution["elastic"] else "its memory limit"
+        reasons = [f"they do not all fit in {room}; a held one goes on when others end"]
     else:
         outcome = f", {execution['outcome']}" if execution["outcome"] else ""
         verdict = f"does not wait: it is {execution['state']}{outcome}"

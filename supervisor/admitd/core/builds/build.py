@@ -129,19 +129,22 @@ class Build:
             member.reserved = size
         for member in sorted(growth.members.values(), key=lambda each: each.use) if room.awaited else ():
             member.reserved = max(member.reserved + min(self._free(room.most), 0), min(member.reserved, member.use))
+        self._favour_first()
         growth.changed()
         self._steer(policy, now)
         self._admit(now)
         self._break_stall(policy, now)
 
-    def hopeless(self) -> Branch | None:
-        """The largest branch that has no room, and for which no wait is left."""
+    def hopeless(self, *, is_over: bool) -> Branch | None:
+        """The largest branch, if no wait is left for it, or if it has already taken the job past all bounds."""
         largest = max(self.branches.values(), key=lambda branch: branch.usage.memory, default=None)
+        if is_over:
+            return largest
         if not (largest and (member := largest.member) and member.is_past_reservation):
             return None
         others = sum(each.use for each in self._growth.members.values()) - member.use
         left = self._room.limit - self._margin // 2 - self._outside - others - member.use
-        if member.paused is None:
+        if member.paused is None or left < -self._margin:
             return largest if left < 0 else None
         step = ahead(member.use) - member.use
         return largest if others < step and left < step and not self._room.awaited else None
@@ -201,6 +204,13 @@ class Build:
             cores = branch.usage.cpu / max(member.age, 0.01)
             self.estimator.learn(branch.kind, Run(branch.peak, mean, member.age, cores))
 
+    def _favour_first(self) -> None:
+        """Until one of a kind has ended, it may need nearly all the room, and no branch can be evicted for it."""
+        unknown = [member for member in self._growth.members.values() if not member.estimate.peak]
+        if (first := max(unknown, key=lambda member: member.held, default=None)) and len(self.branches) > 1:
+            wanted = min(first.use * BUILDS.first_reach, self._room.share * BUILDS.first_share)
+            first.reserved = max(first.reserved, min(int(wanted), first.held + self._free(self._room.share)))
+
     def _steer(self, policy: Policy, now: float) -> None:
         growth, room = self._growth, self._room
         for member, size, paused, _ in growth.steer(self._free(room.share), self._margin // 2, policy.pause, {}, now):
@@ -221,11 +231,15 @@ class Build:
         estimates = {branch.usage.pid: self._estimate(branch) for branch in waiting}
         wanted = sum(self._size(branch, estimates[branch.usage.pid]) - branch.usage.memory for branch in waiting)
         self.is_tight = bool(growth.paused) or (bool(waiting) and wanted > growth.unkept(self._free(share)))
-        is_known = all(estimate.peak for estimate in estimates.values())
         working = self.working(now)
+        unknown = [each for each in working if each.member and not each.member.estimate.peak]
+        unknown += (each for each in waiting if not estimates[each.usage.pid].peak)
+        self.is_tight |= len(unknown) > self._room.cores and len(unknown) * BUILDS.unknown > share
+        is_known = not unknown
         places = self._room.cores + is_known - len(working) if self.is_tight else len(waiting)
         for branch in sorted(working, key=lambda each: each.peak)[: max(-places, 0)]:
-            if (member := branch.member) and branch.usage.holdable and branch.peak < member.estimate.mean // 2:
+            member = branch.member
+            if member and branch.usage.holdable and branch.peak < max(member.estimate.mean // 2, self._guess):
                 growth.remove(member.id)
                 branch.member, branch.waiting = None, now
         refused: set[Kind] = set()

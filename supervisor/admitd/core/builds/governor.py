@@ -9,7 +9,7 @@ from admitd.core.builds.build import Branch, Build, Room
 from admitd.core.builds.tuning import BUILDS
 from admitd.core.effects import Changed, Hold, KillBranch, Learned
 from admitd.core.elastic.estimator import Estimator, ahead
-from admitd.core.elastic.kinds import Kind, _key
+from admitd.core.elastic.kinds import Kind, kind_of_branch
 from admitd.core.elastic.member import LASTING, Member
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.job.lifecycle import BOUND, FOR_MEMORY
@@ -26,6 +26,7 @@ class _Governed(Struct):
     held: frozenset[int] = frozenset()  # the pids of branches and drivers
     seen: frozenset[int] = frozenset()  # those of all its branches at the last sample
     killed: frozenset[int] = frozenset()  # those that may not have died yet
+    is_new: bool = True  # an earlier daemon may have left some of it held
     is_parallel: bool = False  # it has had several branches at once
 
 
@@ -33,6 +34,7 @@ class Governor:
     def __init__(self, registry: Registry, memory: Memory, quota: Quota) -> None:
         self._registry, self._memory, self._quota = registry, memory, quota
         self._jobs: dict[int, _Governed] = {}
+        self._leader = 0  # of the builds that share the pool
         self.bursts_until = 0.0  # a driver is starting branches for which there is no room
 
     @property
@@ -70,9 +72,7 @@ class Governor:
         return self._jobs[job.id]
 
     def _recall(self, job: Job, estimator: Estimator, program: str) -> Kind:
-        """A compiler's size depends on the project, so each folder has its own history."""
-        kind = Kind((), (_key(job.owner.uid, "branch", job.request.cwd, program),))
-        known = self._memory.estimator.histories
+        kind, known = kind_of_branch(job, program), self._memory.estimator.histories
         for key in kind.lineage:
             if key in known:
                 estimator.histories.setdefault(key, known[key])
@@ -87,6 +87,7 @@ class Governor:
         build.observe((branch for branch in seen.branches if branch.pid not in dying), use, now)
         if seen.suspended or job.attempt.paused is not None:
             build.skip(now)
+            self._registry.effects += [Hold(job, governed.held)] if governed.held and seen.suspended else []
             return freed
         governed.is_parallel |= len(build.branches) > 1
         member = self._memory.growth.members.get(job.id) if job.elastic else None
@@ -98,7 +99,9 @@ class Governor:
             size = policy.pool if job.elastic else job.grant.reserved
             room = Room(size, size, size, policy.cores)
         build.govern(room, policy, now)
-        if job.request.launcher and (branch := build.hopeless()):
+        if job.request.launcher and (
+            branch := build.hopeless(is_over=use > (policy.pool if job.elastic else room.limit))
+        ):
             job.attempt.peak = max(job.attempt.peak, usage.memory or 0)
             self._kill(job, governed, branch, room, now)
             freed, use = freed + branch.usage.memory, use - branch.usage.memory
@@ -132,7 +135,9 @@ class Governor:
         }
         rivals = {id: growth.members[id].held for id in builds if id != job.id}
         builds[job.id] = build
-        leader = max(builds, key=lambda id: (builds[id].largest, -id))
+        leader = self._leader = max(  # a close rival does not take over, or both would grow as if they led
+            builds, key=lambda id: (builds[id].largest * (1 + TUNING.step * (id == self._leader)), -id)
+        )
         ending = [
             other
             for id, other in growth.members.items()
@@ -170,6 +175,8 @@ class Governor:
         build, record = governed.build, job.attempt.branches or Branches()
         held = {pid for pid, branch in build.branches.items() if branch.held_since is not None}
         pids = frozenset(branch.pid for branch in seen.branches) - governed.killed
+        if held and not record.holds:  # so that the next daemon looks for what is stopped
+            self._registry.effects.append(Changed(job, urgent=True))
         record.holds += len(held - governed.held)
         record.running, record.held = len(pids - held), len(held)
         largest = max(build.branches.values(), key=lambda branch: branch.peak, default=None)
@@ -183,8 +190,8 @@ class Governor:
         elif build.is_tight and (pids - governed.seen or governed.held.intersection(seen.drivers)):
             self.bursts_until = now + BUILDS.burst
         governed.seen = pids
-        if held or governed.held:  # it is repeated, because others can continue what is held
-            governed.held = frozenset(held)
+        if held or governed.held or governed.is_new:  # it is repeated, because others can continue what is held
+            governed.held, governed.is_new = frozenset(held), False
             self._registry.effects.append(Hold(job, governed.held))
 
     def _let_go(self, job: Job) -> None:

@@ -10,7 +10,10 @@ class BuildTuning(NamedTuple):
 
     small: int = 4 * MIB  # a branch is left alone until it has reached this size
     guess: int = 64 * MIB  # the most that is reserved for a branch of an unknown kind
+    unknown: int = 128 * MIB  # more of those than there are cores may work at once only if each could have this
     margin: float = 1 / 16  # the share of the room that is left for growth between two samples
+    first_reach: float = 4  # the first branch of a kind has this many times its use reserved,
+    first_share: float = 0.8  # up to this share of the room
     asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
     spinning: float = 5.0  # and so may one that has not grown for this long, in which no branch has ended
     long_wait: int = 10  # how many times the pause limit a branch may be held for work that goes on

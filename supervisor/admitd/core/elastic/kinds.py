@@ -64,6 +64,11 @@ def kind_of(job: Job) -> Kind:
     return kind._replace(verbatim=verbatim)
 
 
+def kind_of_branch(job: Job, program: str) -> Kind:
+    """A compiler's size depends on the project, so each folder has its own history."""
+    return Kind((), (_key(job.owner.uid, "branch", job.request.cwd, program),))
+
+
 def _of_programs(uid: int, exact: tuple[int, ...], programs: Sequence[Program], *, is_plain: bool) -> Kind:
     """The `ls` in `make && ls` must not learn the size of the build."""
     heavy = [program for program in programs if not _is_everyday(program)]

@@ -6,7 +6,7 @@ has a baseline: the slice's counters when the job was last seen unharmed.
 
 import signal
 
-from admitd.core.events.jobs import Killed
+from admitd.core.events.jobs import Killed, Noted
 from admitd.core.job import causes
 from admitd.core.job.causes import OomCounts
 from admitd.core.job.lifecycle import BOUND
@@ -61,6 +61,11 @@ class Kills:
             unit_oom_killed = True
         shared = self.counts().since(self._baselines[job.id][1]) if job.id in self._baselines else OomCounts()
         cause = causes.cause_of_kill(elastic=job.elastic, own=own, shared=shared, unit_oom_killed=unit_oom_killed)
+        if cause and job.request.launcher and _has_survived(job):
+            self._engine.send(Noted(job, "the kernel killed one of its processes for memory; see `journalctl -k`"))
+            if job.id in self._baselines:
+                self._baselines[job.id] = job, self.counts()
+            return False
         if cause:
             self._engine.send(Killed(job, cause))
         return cause is not None
@@ -84,3 +89,10 @@ class Kills:
 
     def _own_counts(self, job: Job) -> OomCounts | None:
         return cgroups.oom_counts(job.attempt.cgroup) if job.attempt.cgroup and job.id in self._baselines else None
+
+
+def _has_survived(job: Job) -> bool:
+    """Whether a kill in the job has spared its command."""
+    if job.attempt.reported:
+        return job.attempt.signal != signal.SIGKILL
+    return not processes.is_ending(job.attempt.holders[-1].pid)

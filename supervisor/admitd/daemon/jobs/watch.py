@@ -3,10 +3,12 @@
 import asyncio
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
 from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop
+from admitd.core.events import Event
 from admitd.core.events.jobs import Gone, LeftRunning, LimitEscaped, Noted, RanOn, Reported, Seen
 from admitd.core.events.requests import Requeued
 from admitd.core.job.causes import OomCounts
@@ -61,7 +63,7 @@ class Watch:
 
     def follow(self, job: Job, *, adopted: bool = False, oom_counts: OomCounts | None = None) -> None:
         """Call `review` next. `oom_counts` are from before the job was put under its limits."""
-        watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._engine.send))
+        watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._tell))
         self.kills.follow(job, oom_counts)
         if not job.detached and (parent := self.watched.get(job.parent or 0)):
             first = processes.try_stat(job.attempt.holders[0].pid)
@@ -301,6 +303,13 @@ class Watch:
 
         if job.fixed is not None and "memory" in self._engine.backend.controllers and job.id in self.watched:
             self._engine.spawn(move_limit())
+
+    def _tell(self, tree: Tree, event: Event) -> None:
+        """A large tree is read in a thread, and its job may have been released meanwhile."""
+        if threading.current_thread() is not threading.main_thread():
+            self._loop.call_soon_threadsafe(self._tell, tree, event)
+        elif (watched := self.watched.get(tree.job.id)) and watched.tree is tree:
+            self._engine.send(event)
 
     def _kill_branch(self, effect: KillBranch) -> None:
         self._with_tree(effect.job, lambda tree: tree.branches.kill(effect.pid, effect.line))

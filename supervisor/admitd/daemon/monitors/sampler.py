@@ -13,8 +13,10 @@ from admitd.daemon.monitors.stalls import Stalls
 from admitd.daemon.storage.journal import log
 from admitd.host.memory import Reading
 from admitd.launch import drivers
+from admitd.launch.tree import Tree
 
 SLICE = 0.002  # the longest that sampling keeps the loop from its callers
+LARGE_TREE = 100  # a job with more processes would not fit in a slice, so it is read in a thread
 AVAILABLE_JITTER = 32 * MIB
 
 
@@ -102,8 +104,10 @@ class Sampler:
         names = drivers.names(engine.config.builds.drivers)
         try:
             for id, each in visited:
-                if watched.get(id) is each:
-                    samples[id] = self._io.added_to(each.tree.sample(names), each.tree, self._loop.time())
+                if watched.get(id) is each and each.tree.count > LARGE_TREE:
+                    samples[id] = await self._loop.run_in_executor(None, self._read, each.tree, names)
+                elif watched.get(id) is each:
+                    samples[id] = self._read(each.tree, names)
                 if (spent := time.perf_counter() - began) > SLICE:
                     await asyncio.sleep(0)
                     cost, began = cost + spent, time.perf_counter()
@@ -126,6 +130,9 @@ class Sampler:
         self._host = before
         # The pauses are multiples of this, so one stall must not be taken for what sampling costs.
         self._cost = min(cost + time.perf_counter() - began, 2 * self._cost + SLICE)
+
+    def _read(self, tree: Tree, names: frozenset[str]) -> Usage:
+        return self._io.added_to(tree.sample(names), tree, self._loop.time())
 
     def _pause_again(self, samples: dict[int, Usage]) -> None:
         """A paused job grows if someone has sent it SIGCONT, or if it forked as it was being stopped."""

@@ -1,0 +1,27 @@
+"""Branches under the kernel's own limit."""
+
+import shlex
+
+from integration.service import hog
+
+STEP = "dd if=/dev/zero bs=40M count=1 iflag=fullblock status=none | sleep 1"
+
+
+def oom_kills(service):
+    return service.sh("grep '^oom_kill ' /proc/vmstat")
+
+
+def test_an_unlimited_build_meets_no_oom_killer(service):
+    """Eight steps would take twice the limit."""
+    before = oom_kills(service)
+    script = f"seq 8 | xargs -P 0 -I N sh -c {shlex.quote(STEP)}"
+    service.admit("run", "-m", "160M", "--", "sh", "-c", script)
+    execution = service.last()
+    assert (execution["enforcement"], oom_kills(service)) == ("kernel", before)
+    assert execution["branches"]["holds"]
+
+
+def test_a_launcher_outlives_a_runaway_whoever_kills_it(service):
+    result = service.admit("run", "--launcher", "-m", "60M", "--", "sh", "-c", f"{shlex.join(hog(200))}; echo $?")
+    assert result.stdout == "137\n"
+    assert service.last()["outcome"] == "succeeded"

@@ -1,0 +1,80 @@
+"""Branches on the simulated clock: how fast builds end, and how they share a pool with each other and with jobs."""
+
+from random import Random
+
+import pytest
+
+from admitd.core.effects import Hold
+from admitd.core.job.model import State
+from admitd.core.quantities import GIB, MIB
+from tests.core.building import Make, play
+from tests.core.world import World
+
+
+def compiles(count, least, most, seed=1):
+    random = Random(seed)
+    return [(size := random.uniform(least, most), size / 200 * random.uniform(0.7, 1.3)) for _ in range(count)]
+
+
+def on_two_cores(steps):
+    return sum(seconds for _, seconds in steps) / 2
+
+
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_unlimited_jobs_keep_the_cores_busy_inside_the_line(is_fixed):
+    world, steps = World(pool=16 * GIB if is_fixed else 600 * MIB), compiles(24, 60, 160)
+    make = Make(world, steps, 600 * MIB if is_fixed else None)
+    seconds, peak = play(world, make)
+    assert seconds < 1.15 * on_two_cores(steps)
+    assert (peak <= 600 * MIB, make.job.pauses) == (True, 0)
+
+
+def test_a_driver_is_held_before_it_has_started_everything():
+    world = World()
+    assert play(world, Make(world, compiles(100, 20, 30), 150 * MIB))[1] <= 150 * MIB
+
+
+def test_with_room_to_spare_nothing_is_held():
+    world = World(pool=16 * GIB)
+    make = Make(world, compiles(16, 60, 160))
+    play(world, make)
+    assert make.job.attempt.branches.holds == 0
+    assert not any(isinstance(effect, Hold) and effect.pids for effect in world.effects)
+
+
+@pytest.mark.parametrize("pool", [400, 900])
+def test_builds_share_a_pool_without_a_pause(pool):
+    world = World(pool=pool * MIB)
+    makes = [Make(world, compiles(6, 100, 200, seed), cwd=f"/{seed}", command=("make", f"{seed}")) for seed in range(3)]
+    assert play(world, *makes)[1] <= pool * MIB
+    assert [make.job.pauses for make in makes] == [0, 0, 0]
+
+
+def test_a_build_does_not_wait_for_the_room_that_it_once_took():
+    world, steps = World(pool=4 * GIB), compiles(10, 150, 160)
+    assert play(world, Make(world, steps))[1] > GIB
+    world.run(3500 * MIB, use=3500 * MIB)
+    again = Make(world, steps)
+    assert again.job.state is State.RESERVED
+    assert play(world, again)[1] <= 4 * GIB
+
+
+def test_the_next_run_knows_what_the_branches_need():
+    world, steps = World(), compiles(6, 290, 300)
+    play(world, Make(world, steps, 450 * MIB))
+    again = Make(world, steps, 380 * MIB)
+    assert play(world, again)[1] <= 380 * MIB
+
+
+def test_a_build_keeps_to_its_quota():
+    world = World(pool=4 * GIB, quotas={"user": 500 * MIB})
+    assert play(world, Make(world, compiles(12, 100, 160)))[1] <= 500 * MIB
+
+
+def test_a_launchers_runaway_costs_no_other_job_its_life():
+    world = World(pool=GIB)
+    other = world.run(use=300 * MIB, command=("server",))
+    world.advance(200, step=10)
+    launcher = Make(world, [(50, 1), (3000, 6), (50, 1)], jobs=1, launcher=True)
+    play(world, launcher)
+    assert (launcher.job.attempt.branches.killed, launcher.job.pauses, other.attempt.verdict) == (1, 0, None)
