@@ -73,3 +73,20 @@ def test_one_that_turns_out_large_or_long_leaves_the_lane_and_is_remembered(use,
     world.end(job)
     assert world.ask(command=("sort", "big")).state is State.WAITING
     assert world.ask(command=("sort", "small")).state is State.RESERVED
+
+
+@pytest.mark.parametrize(
+    ("command", "times", "state"),
+    [
+        (("git", "status"), [2], State.RESERVED),
+        (("lint",), [0.1, 0.1, 2], State.RESERVED),
+        (("lint",), [2, 2, 0.1], State.WAITING),
+        (("git", "status"), [0.1, 0.1, 8], State.WAITING),
+    ],
+)
+def test_one_slow_run_on_a_busy_host_does_not_cost_a_command_the_lane(command, times, state):
+    world = World()
+    for seconds in times:
+        world.learn((5, seconds), command=command)
+    world.run(GIB)
+    assert world.ask(command=command).state is state

@@ -28,6 +28,7 @@ def test_every_mix_finishes_near_the_line_and_once_learned_as_fast_as_slots(name
     first, second = host.play(as_trace(mix)), host.play(as_trace(mix))
     assert (first.evictions, second.evictions, second.pauses) == (0, 0, 0)
     assert first.peak <= 1.05 * LINE and second.peak <= LINE
+    assert first.seconds <= sum(task.seconds for task in as_trace(mix)) * 1.1
     assert second.seconds <= 1.1 * in_slots(as_trace(mix), LINE)
 
 
@@ -46,3 +47,15 @@ def test_real_tools_keep_their_work_in_three_times_their_largest_peak(path):
     first, second = host.play(tasks), host.play(tasks)
     assert first.seconds_lost <= 0.01 * sum(task.seconds for task in tasks) and second.evictions == 0
     assert second.peak <= pool and second.seconds <= 1.01 * first.seconds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_jobs_whose_late_peaks_vary_from_run_to_run_are_not_evicted(seed):
+    random, host = Random(seed), Host(64 << 30)
+    times = [random.uniform(2000, 20_000) for _ in range(30)]
+
+    def job(index):
+        shape, factor = (4200,) * 7 + (6000, 8000, 10_000), random.uniform(0.85, 1.15)
+        return trace.Task(("align", f"{index}.fa"), times[index], tuple(factor * size for size in shape))
+
+    assert [host.play([job(index) for index in range(30)]).evictions for _ in range(4)] == [0] * 4

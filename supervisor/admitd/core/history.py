@@ -18,3 +18,4 @@ class History(Struct, frozen=True, gc=False):
     completed: int = 0
     largest: int = 0  # of all its peaks, with older ones fading
     longest: float = 0
+    overshoot: float = 0  # the most by which a run has lately passed the earlier peaks of its own command, as a share

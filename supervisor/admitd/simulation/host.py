@@ -112,7 +112,7 @@ class Host:
             self._request(task, min(least, self.core.policy.pool), evictions)
 
     def _admit(self) -> None:
-        if self._has_news and self.core.has_candidates:
+        if self._has_news and (self.core.has_candidates or self.core.paused):
             self._sample()
         self._has_news = False
         while self._granted:

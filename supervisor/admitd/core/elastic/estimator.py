@@ -26,11 +26,18 @@ class Estimate(NamedTuple):
     cores: float = 0
     short: bool = False
     doubtful: bool = False  # a running sibling has outgrown its estimate, or more are growing than have been seen
+    overshoot: float = 0  # the share by which its relatives have lately passed their own earlier peaks
 
     @property
     def reach(self) -> int:
         """What is kept free for it. The rest of a learned size's margin is seldom used, and the tolerance covers it."""
-        return int(self.peak * TUNING.kept_share) if self.basis is Basis.LEARNED else self.peak
+        share = TUNING.kept_share * (1 + self.overshoot)
+        return int(self.peak * share) if self.basis is Basis.LEARNED else self.peak
+
+    @property
+    def holds_until(self) -> int:
+        """The use from which it says nothing more about the job."""
+        return int(self.peak * TUNING.stretch) if self.basis is Basis.LEARNED and not self.doubtful else self.peak
 
 
 class Sighting(NamedTuple):
@@ -82,10 +89,11 @@ class Estimator:
     def estimate(self, kind: Kind, default: int, pool: int, shown: int = 0) -> Estimate:
         """`shown` is the job's own peak on a plateau, which replaces a learned size that it has outgrown."""
         own = next((key for key in (*kind.exact, kind.verbatim) if key in self.histories), None)
-        learned = None if own is None else self._by_key.get(own) or self._learned(own)
-        if learned and shown <= learned.peak and any(run.complete for run in self.histories[own or 0].runs):
-            siblings = self._siblings.get(kind.closest or 0)
-            return learned._replace(doubtful=True) if siblings and siblings.outgrown else learned
+        learned = None if own is None else self._by_key.get(own) or self._learned(own, everyday=kind.everyday)
+        if learned and shown <= learned.holds_until and any(run.complete for run in self.histories[own or 0].runs):
+            siblings, relatives = self._siblings.get(kind.closest or 0), self.histories.get(kind.closest or 0)
+            doubtful, overshoot = bool(siblings and siblings.outgrown), relatives.overshoot if relatives else 0
+            return learned._replace(doubtful=doubtful, overshoot=overshoot) if doubtful or overshoot else learned
         found = (
             _EVERYDAY
             if kind.everyday
@@ -122,6 +130,7 @@ class Estimator:
     def learn(self, kind: Kind, run: Run) -> dict[int, History | None]:
         """Returns what has changed. A run that was cut short can raise a size, but never lowers one."""
         changed: dict[int, History | None] = {}
+        overshoot = self._overshoot(kind, run)
         for key in kind.exact + kind.lineage:
             before = self.histories.get(key, History())
             if run.complete or run.peak > max((each.peak for each in before.runs), default=0):
@@ -131,6 +140,7 @@ class Estimator:
                     completed=before.completed + run.complete,
                     largest=max(int(before.largest * TUNING.fading), run.peak),
                     longest=max(before.longest * TUNING.fading, run.seconds or 0),
+                    overshoot=max(before.overshoot * TUNING.fading, overshoot),
                 )
         while len(self.histories) > TUNING.histories_kept:
             self.forget(oldest := next(iter(self.histories)))
@@ -145,10 +155,19 @@ class Estimator:
         """Call when the pool's size has changed."""
         self._by_key.clear()
 
-    def _learned(self, key: int) -> Estimate:
+    def _overshoot(self, kind: Kind, run: Run) -> float:
+        """A run that is far past the earlier ones was different work, and says nothing about how much runs vary."""
+        own = next((self.histories[key] for key in kind.exact if key in self.histories), History())
+        earlier = max((each.peak for each in own.runs), default=0) + TUNING.smallest
+        return run.peak / earlier - 1 if own.completed and earlier < run.peak < earlier * TUNING.stretch else 0
+
+    def _learned(self, key: int, *, everyday: bool) -> Estimate:
         runs = self.histories[key].runs
         peak, latest = with_margin(max(run.peak for run in runs)), runs[-1]
         times = [run.seconds for run in runs if run.seconds is not None]
+        # A busy host can make any one run slow.
+        stayed_in_lane = latest.peak <= TUNING.short_memory and latest.seconds is not None
+        stayed_in_lane = stayed_in_lane and times[-1] <= TUNING.short_stay
         estimate = self._by_key[key] = Estimate(
             Basis.LEARNED,
             peak,
@@ -156,7 +175,7 @@ class Estimator:
             seconds=max(times, default=None),
             longest=max(times, default=0),
             cores=min(run.cores for run in runs),
-            short=_is_short(latest.peak, latest.seconds),
+            short=stayed_in_lane and (everyday or median_low(times) <= TUNING.short_time),
         )
         return estimate
 

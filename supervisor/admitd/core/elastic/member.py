@@ -60,7 +60,7 @@ class Member(Struct, kw_only=True):
         estimate = self.estimate
         is_doubted = estimate.doubtful and estimate.basis is not Basis.LEARNED and not self.shown
         is_doubted = is_doubted and not self.is_flat_for(TUNING.trim_after)
-        return not self.fixed and self.rank != LASTING and (self.peak >= estimate.peak or is_doubted)
+        return not self.fixed and self.rank != LASTING and (self.peak >= estimate.holds_until or is_doubted)
 
     @property
     def is_growing(self) -> bool:
@@ -76,7 +76,7 @@ class Member(Struct, kw_only=True):
 
     @property
     def sighting(self) -> Sighting:
-        return Sighting(self.kind, self.reserved, self.shown, self.peak >= self.estimate.peak > 0)
+        return Sighting(self.kind, self.reserved, self.shown, self.peak >= self.estimate.holds_until > 0)
 
     def is_flat_for(self, seconds: float) -> bool:
         return self.flat >= seconds and self.flat >= self.age * TUNING.flat_share
