@@ -30,7 +30,7 @@ def test_a_command_is_told_its_items_however_it_is_started(daemon):
     for take in ("gpu", ["gpu=1"], {"gpu": 1}):
         assert daemon.client().run(SAY, take=take, lock="a", capture_output=True).stdout == b"$x %i\n"
     execution = daemon.call("Admit", take={"gpu": 1}, lock=["a"])["execution"]
-    assert (execution["items"], execution["variables"]) == ({"gpu": ["$x %i"]}, {"GPUS": "$x %i"})
+    assert (execution["items"], execution["variables"]) == ({"gpu": "$x %i"}, {"GPUS": "$x %i"})
 
 
 def test_a_nested_command_uses_its_parents_lock_and_items(daemon):
@@ -44,7 +44,7 @@ def test_views_tell_who_holds_what(daemon):
     why = daemon.admit("why", waiter).stdout
     assert "needs 1 of gpu, and 0 of 2 are free" in why
     assert f"execution {holder} holds the lock 'deploy'" in why
-    assert "2 of gpu (0, $x %i)" in daemon.admit("show", holder).stdout
+    assert "2 of gpu (0,$x %i)" in daemon.admit("show", holder).stdout
     assert "gpu 2 of 2, licence 0 of 2, 1 lock(s)" in daemon.admit("status").stdout
     families = text_string_to_metric_families(daemon.admit("metrics").stdout)
     values = {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}

@@ -27,6 +27,11 @@ def _comment(text: str | None, indent: str = "") -> str:
     return "".join(f"{indent}# {line}\n" for line in lines)
 
 
+def _element(name: str) -> str:
+    assert name.isidentifier(), f"systemd's parser refuses a list or map of {name}; wrap it in a type"
+    return name
+
+
 class _Writer:
     def __init__(self) -> None:
         self.types: dict[str, str] = {}
@@ -53,9 +58,9 @@ class _Writer:
             case inspect.UnionType():
                 return "?" + inner(next(each for each in kind.types if not isinstance(each, inspect.NoneType)))
             case inspect.ListType() | inspect.VarTupleType():
-                return "[]" + inner(kind.item_type)
+                return "[]" + _element(inner(kind.item_type))
             case inspect.DictType():
-                return "[string]" + inner(kind.value_type)
+                return "[string]" + _element(inner(kind.value_type))
             case inspect.StructType():
                 name = kind.cls.__name__
                 if name not in self.types:

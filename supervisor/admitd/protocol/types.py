@@ -73,7 +73,7 @@ class Execution(Struct, kw_only=True):
     inodes_credit: int
     limits: Limits | None = None
     take: Annotated[dict[str, int], doc("How many of each resource it asked for.")] = {}
-    items: Annotated[dict[str, tuple[str, ...]], doc("Which it was given, of the resources that have items.")] = {}
+    items: Annotated[dict[str, str], doc("Its items of each resource, with commas between them.")] = {}
     variables: Annotated[dict[str, str], doc("What its command's environment must have, to name those items.")] = {}
     lock: Annotated[tuple[str, ...], doc("The locks that it asked for.")] = ()
 

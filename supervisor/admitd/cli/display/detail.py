@@ -97,7 +97,7 @@ def _facts(execution: Json) -> Iterator[tuple[str, object]]:
 
 def _taken(execution: Json, name: str) -> str:
     items = execution["items"].get(name)
-    return f"{execution['take'][name]} of {name}" + (f" ({', '.join(items)})" if items else "")
+    return f"{execution['take'][name]} of {name}" + (f" ({items})" if items else "")
 
 
 def _memory(execution: Json) -> str:
