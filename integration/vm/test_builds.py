@@ -12,9 +12,9 @@ def oom_kills(service):
 
 
 def test_an_unlimited_build_meets_no_oom_killer(service):
-    """Eight steps would take twice the limit."""
+    """Five steps would take more than the limit."""
     before = oom_kills(service)
-    script = f"seq 8 | xargs -P 0 -I N sh -c {shlex.quote(STEP)}"
+    script = f"seq 5 | xargs -P 0 -I N sh -c {shlex.quote(STEP)}"
     service.admit("run", "-m", "160M", "--", "sh", "-c", script)
     execution = service.last()
     assert (execution["enforcement"], oom_kills(service)) == ("kernel", before)

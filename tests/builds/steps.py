@@ -1,11 +1,14 @@
 """Builds of synthetic steps, and ways to look at their processes."""
 
 import shlex
+import shutil
 import sys
 
 import psutil
 
 from tests.harness import eventually
+
+DRIVER = "make" if shutil.which("make") else "xargs"
 
 # Takes MEBIBYTES, a few at a time as a compiler does. Then it waits for a file if one is named, and makes its target.
 STEP = """
@@ -27,12 +30,17 @@ def step(site, *arguments):
     return shlex.join([sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
 
 
-def makefile(site, count, mebibytes, *gate, name="Makefile"):
-    """Returns the targets."""
+def build(site, count, mebibytes, *gate, name="Makefile"):
+    """The command of a build with an unlimited -j, and its targets. The test hosts have no make."""
     targets = [f"{name}-{number}.out" for number in range(count)]
-    recipe = step(site, "TARGET", mebibytes, *gate).replace("TARGET", "$@")
-    (site.work / name).write_text(f"all: {' '.join(targets)}\n%.out:\n\t@{recipe}\n")
-    return [site.work / target for target in targets]
+    recipe = step(site, "TARGET", mebibytes, *gate)
+    if DRIVER == "make":
+        text = f"all: {' '.join(targets)}\n%.out:\n\t@{recipe.replace('TARGET', '$@')}\n"
+        command = ["make", "-j", "-f", name]
+    else:
+        text, command = "\n".join(targets), ["xargs", "-a", name, "-P", "0", "-I", "TARGET", *shlex.split(recipe)]
+    (site.work / name).write_text(text)
+    return command, [site.work / target for target in targets]
 
 
 def processes(site):
@@ -47,8 +55,8 @@ def stopped(site):
 
 def holding(site, *options, verb="run", **popen):
     """The client of a build that holds branches and its driver, and cannot end until the file `gate` exists."""
-    targets = makefile(site, 10, 50, "gate")
-    client = site.spawn(verb, "-m", "200M", *options, "--", "make", "-j", **popen)
+    command, targets = build(site, 10, 50, "gate")
+    client = site.spawn(verb, "-m", "200M", *options, "--", *command, **popen)
     site.reaches(1, "ALLOCATED")
-    eventually(lambda: "make" in [each.name() for each in stopped(site)] and site.show(1)["memory_peak"] > 60 << 20)
+    eventually(lambda: DRIVER in [each.name() for each in stopped(site)] and site.show(1)["memory_peak"] > 60 << 20)
     return client, targets

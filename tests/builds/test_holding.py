@@ -4,15 +4,15 @@ import shutil
 
 import pytest
 
-from tests.builds.steps import makefile, step
+from tests.builds.steps import build, step
 from tests.harness import MIB, TIMEOUT
 
 
 @pytest.mark.parametrize(("verb", "options"), [("run", ["-m", "300M"]), ("submit", [])])
-def test_make_with_unlimited_jobs_finishes_inside_the_line(site, verb, options):
+def test_a_build_with_unlimited_jobs_finishes_inside_the_line(site, verb, options):
     site.start(memory={"pool": "300M"})
-    targets = makefile(site, 12, 80)
-    site.admit(verb, *options, "--", "make", "-j")
+    command, targets = build(site, 12, 80)
+    site.admit(verb, *options, "--", *command)
     execution = site.reaches(1, "RELEASED")
     assert (execution["outcome"], execution["pauses"]) == ("succeeded", 0)
     assert all(target.exists() for target in targets)
@@ -29,29 +29,28 @@ def test_ninja_below_a_job_control_shell_is_governed_unseen(daemon):
 
 
 def test_with_room_to_spare_nothing_is_held(daemon):
-    makefile(daemon, 4, 20)
-    daemon.admit("run", "--", "make", "-j")
+    command, _ = build(daemon, 4, 20)
+    daemon.admit("run", "--", *command)
     assert daemon.show(1)["branches"]["holds"] == 0
 
 
 def test_three_builds_share_a_pool(site):
     site.start(memory={"pool": "400M"})
-    targets = [target for name in "abc" for target in makefile(site, 6, 70, name=name)]
-    clients = [site.spawn("run", "--", "make", "-j", "-f", name) for name in "abc"]
+    builds = [build(site, 6, 70, name=name) for name in "abc"]
+    clients = [site.spawn("run", "--", *command) for command, _ in builds]
     assert [client.wait(TIMEOUT) for client in clients] == [0, 0, 0]
-    assert all(target.exists() for target in targets)
+    assert all(target.exists() for _, targets in builds for target in targets)
 
 
 def test_a_branch_that_cannot_fit_alone_is_named(daemon):
-    (daemon.work / "Makefile").write_text("all:\n\tdd if=/dev/zero bs=300M count=1 | (sleep 600)\n")
-    assert "dd alone reached" in daemon.admit("run", "-m", "200M", "--", "make", status=137).stderr
+    script = "echo 300M | xargs -I SIZE sh -c 'dd if=/dev/zero bs=SIZE count=1 | sleep 600'"
+    assert "dd alone reached" in daemon.admit("run", "-m", "200M", "--", "sh", "-c", script, status=137).stderr
 
 
 def test_branches_that_wait_for_each_other_finish(daemon):
     """The first cannot end before the last, and there is room for all only at the size that they turn out to have."""
-    recipes = [f"{number}:\n\t@{step(daemon, number, 10, *[7] * (number < 7))}\n" for number in range(8)]
-    (daemon.work / "Makefile").write_text("all: 0 1 2 3 4 5 6 7\n" + "".join(recipes))
-    daemon.admit("run", "-m", "220M", "--", "make", "-j")
+    script = f"{{ seq -f '%g 10 last' 7; echo last 10; }} | xargs -P 0 -L 1 {step(daemon)}"
+    daemon.admit("run", "-m", "220M", "--", "sh", "-c", script)
     assert daemon.show(1)["branches"]["holds"]
 
 

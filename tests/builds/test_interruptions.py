@@ -9,7 +9,7 @@ from random import Random
 import psutil
 import pytest
 
-from tests.builds.steps import holding, makefile, processes, stopped
+from tests.builds.steps import build, holding, processes, stopped
 from tests.harness import TIMEOUT, eventually
 
 
@@ -50,8 +50,9 @@ def test_an_ended_build_leaves_nothing(daemon, how):
 
 
 def test_a_build_outlives_daemons_that_are_killed_or_replaced_at_random_moments(daemon):
-    random, targets = Random(16), makefile(daemon, 16, 20, "gate")
-    client = daemon.spawn("run", "-m", "480M", "--", "make", "-j")
+    random = Random(16)
+    command, targets = build(daemon, 16, 20, "gate")
+    client = daemon.spawn("run", "-m", "480M", "--", *command)
     daemon.reaches(1, "ALLOCATED")
     eventually(lambda: stopped(daemon))
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):

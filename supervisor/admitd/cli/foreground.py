@@ -174,6 +174,10 @@ class Foreground(Run):
                 child.signal(number)
             if not {*_ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
                 yield from _wake(execution["id"])
+            if signal.SIGTSTP in numbers:
+                yield Wait([signals], timeout=0.05)  # for the keeper to pass it on
+                if _is_held(child.pid):
+                    self._stop_too(signal.SIGTSTP, signals, child)
 
     def _caught(self, signals: int) -> bytes:
         try:
@@ -221,6 +225,12 @@ class Foreground(Run):
 def _is_stopped(pid: int) -> bool:
     """The news of a stop can arrive after the command has been continued."""
     return (try_read(f"/proc/{pid}/stat") or b"").rpartition(b") ")[2][:1] in (b"T", b"t")
+
+
+def _is_held(pid: int) -> bool:
+    """A driver that the daemon has stopped leaves Ctrl-Z pending, so the keeper sees no new stop."""
+    pending = (try_read(f"/proc/{pid}/status") or b"").partition(b"\nShdPnd:")[2][:17]
+    return _is_stopped(pid) and bool(int(pending or b"0", 16) >> (signal.SIGTSTP - 1) & 1)
 
 
 def _wake(id: int) -> Op[None]:

@@ -111,7 +111,9 @@ class Branches:
         return self._is_launcher(process) or drivers.is_driver(process, self._names)
 
     def _is_stopped_by_others(self, process: Stat) -> bool:
-        return process.state == "T" and process.holder not in self._held.get(process.pid, self.inherited).stopped
+        """Ctrl-Z stays pending in a driver that is held, until `fg` continues it."""
+        is_held = process.holder in self._held.get(process.pid, self.inherited).stopped
+        return process.state == "T" and (not is_held or signal.SIGTSTP in processes.pending_signals(process.pid))
 
     def _processes_of(self, pid: int) -> list[Stat]:
         return [self._drivers[pid]] if pid in self._drivers else self._members.get(pid, [])
@@ -126,12 +128,12 @@ class Branches:
         return {stat.pid: stat for stat in found}
 
     def _pass_signals(self) -> None:
-        """A stopped process acts on no signal, so one that has been sent Ctrl-C or Ctrl-Z is continued."""
+        """A stopped process acts on no signal, so one that has been asked to end is continued."""
         if not self._held or (now := time.monotonic()) < self._next_look:
             return
         self._next_look = now + _SIGNALS_EVERY
         for pid in list(self._held):
             pending = set().union(*(processes.pending_signals(stat.pid) for stat in self._processes_of(pid)))
-            if pending & _ENDING or signal.SIGTSTP in pending:
+            if pending & _ENDING:
                 self._held.pop(pid).resume()
-                self._spared[pid] = now + (_SPARED if pending & _ENDING else _SIGNALS_EVERY)
+                self._spared[pid] = now + _SPARED
