@@ -155,8 +155,8 @@ class Core:
             growing=guard.growing,
             paused=bool(memory.growth.paused) or now < builds.bursts_until,
             waiting=self.has_candidates,
-            fixed=bool(memory.totals.fixed) or builds.is_holding,
-            alert=now < guard.grew + TUNING.alert_for or builds.is_holding,
+            fixed=bool(memory.totals.fixed) or builds.is_alert,
+            alert=now < guard.grew + TUNING.alert_for or builds.is_alert,
         )
 
     # What is shared by name

@@ -26,6 +26,7 @@ class _Governed(Struct):
     held: frozenset[int] = frozenset()  # the pids of branches and drivers
     seen: frozenset[int] = frozenset()  # those of all its branches at the last sample
     killed: frozenset[int] = frozenset()  # those that may not have died yet
+    is_near: bool = False
     is_new: bool = True  # an earlier daemon may have left some of it held
     is_parallel: bool = False  # it has had several branches at once
 
@@ -38,8 +39,9 @@ class Governor:
         self.bursts_until = 0.0  # a driver is starting branches for which there is no room
 
     @property
-    def is_holding(self) -> bool:
-        return any(each.held for each in self._jobs.values())
+    def is_alert(self) -> bool:
+        """A build holds branches, or could fill its room between two calm looks at the host."""
+        return any(each.held or each.is_near for each in self._jobs.values())
 
     def observe(self, samples: Mapping[int, Usage], now: float) -> Mapping[int, Usage]:
         """Call before the guard. Returns the samples for it, without the memory of branches that were just killed."""
@@ -87,6 +89,7 @@ class Governor:
         build.observe((branch for branch in seen.branches if branch.pid not in dying), use, now)
         if seen.suspended or job.attempt.paused is not None:
             build.skip(now)
+            governed.is_near = False
             self._registry.effects += [Hold(job, governed.held)] if governed.held and seen.suspended else []
             return freed
         governed.is_parallel |= len(build.branches) > 1
@@ -106,6 +109,9 @@ class Governor:
             self._kill(job, governed, branch, room, now)
             freed, use = freed + branch.usage.memory, use - branch.usage.memory
         self._hold(job, governed, seen, now)
+        is_active = use > job.attempt.use + TUNING.stir // 2 or bool(build.working(now))
+        is_active |= usage.build is not None and usage.cpu > job.attempt.cpu and not job.request.launcher
+        governed.is_near = is_active and room.share - use < 2 * TUNING.burst * policy.cores * TUNING.calm_tick
         if member:
             fits = use <= room.limit + policy.tolerance // 2 or build.is_stuck
             self._count_as_fixed(member, takes_part and (job.request.launcher or fits))
@@ -198,7 +204,7 @@ class Governor:
         if record := job.attempt.branches:
             record.running = record.held = 0
         if governed := self._jobs.get(job.id):
-            governed.build.is_tight = False
+            governed.build.is_tight = governed.is_near = False
             if governed.held:
                 governed.held = frozenset()
                 self._registry.effects.append(Hold(job, governed.held))

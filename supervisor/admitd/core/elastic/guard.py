@@ -131,7 +131,8 @@ class Guard:
         if usage.memory is None and member and job.elastic:  # taken as zero, its reservation would be given away
             usage = usage._replace(memory=member.use + member.swapped, swapped=member.swapped, cpu=member.cpu)
         use = usage.memory or 0
-        if use - attempt.use > TUNING.stir // 2:
+        is_governed = usage.build and member and member.fixed
+        if use - attempt.use > TUNING.stir // 2 and not is_governed:  # a build sets its own pace
             self.grew = now
         if not attempt.leftover:
             attempt.peak, attempt.cpu = max(attempt.peak, use), max(attempt.cpu, usage.cpu)
