@@ -5,7 +5,7 @@ import pytest
 from integration.hosts import Container
 from integration.hosts.project import GUEST_CHECKOUT
 
-WITHOUT_A_BACKEND = ("tests/core", "tests/workspace", "tests/manual", "tests/packaging")
+WITHOUT_A_BACKEND = ("tests/core", "tests/workspace", "tests/manual", "tests/packaging", "tests/simulation")
 SELECTIONS = {
     "trixie": ["tests", *(f"--ignore={folder}" for folder in WITHOUT_A_BACKEND)],
     "bookworm": [

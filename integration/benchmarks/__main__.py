@@ -20,6 +20,7 @@ BENCHMARKS = {
     "packing": [HERE],
     "traces": [HERE],
     "short": [HERE],
+    "agents": [HERE],
     "builds": [HERE],
     "workspace": [HERE],
     "dask": [HERE],

@@ -155,7 +155,8 @@ def test_a_reload_of_the_manager_leaves_every_unit_valid(service, ada):
 def test_queued_jobs_outlast_a_manager_that_is_stopping_the_slice(service):
     gate = Gate(service.host)
     large = service.submit("-m", "60%", "--", "sleep", "600")
-    slow = service.submit("-m", "64M", "--", "sh", "-c", f"trap '{gate.script}' TERM; echo up; sleep 600 & wait")
+    linger = f"trap '' TERM; {gate.script}"  # the signal comes from both the manager and the keeper
+    slow = service.submit("-m", "64M", "--", "sh", "-c", f'trap "{linger}" TERM; echo up; sleep 600 & wait')
     queued = service.submit("-m", "60%", "--", "echo", "ran")
     service.reaches(large, "ALLOCATED")
     service.eventually(lambda: service.admit("logs", slow).stdout)
