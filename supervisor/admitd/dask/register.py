@@ -83,7 +83,7 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
     async def stop(self, keys: list[str]) -> list[str]:
         """None of them starts from now on. Returns those that had, and whose result is still to be had."""
         for key in keys:
-            self._entry(key).stopped = True
+            self._entries.setdefault(key, Entry()).stopped = True  # this call can overtake the task's submission
         await self._scheduler.broadcast(msg={"op": "admitd_stop", "keys": keys}, on_error="ignore")
         return [key for key in self.started(keys) if self._is_on(key, self._entries[key].started_on[-1])]
 
