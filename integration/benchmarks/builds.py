@@ -83,7 +83,7 @@ def size(count):
 
 def row(name, line, by_hand, against, seconds, executions):
     holds = sum((execution["branches"] or {}).get("holds", 0) for execution in executions)
-    peaks = " + ".join(size(execution["memory_peak"]) for execution in executions)
+    peaks = " + ".join(size(max(execution["memory_trace"])) for execution in executions)
     pauses = sum(execution["pauses"] for execution in executions)
     return [
         name,

@@ -66,6 +66,14 @@ def test_the_next_run_knows_what_the_branches_need():
     assert play(world, again)[1] <= 380 * MIB
 
 
+def test_steps_that_get_ever_larger_finish_in_both_runs():
+    """As cargo's do, where many small crates come before and after the large ones."""
+    small = compiles(25, 20, 50)
+    world, steps = World(), [*small, (65, 0.5), (117, 0.8), (30, 0.2), (180, 1.5), (120, 1), *small, *small]
+    for _ in range(2):
+        assert play(world, Make(world, steps, 257 * MIB))[1] <= 257 * MIB
+
+
 def test_a_build_keeps_to_its_quota():
     world = World(pool=4 * GIB, quotas={"user": 500 * MIB})
     assert play(world, Make(world, compiles(12, 100, 160)))[1] <= 500 * MIB

@@ -1,9 +1,11 @@
 """Which branches of one job run, and which are held. They are members of a Growth, as jobs are of the pool's."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from admitd.core.builds.tuning import BUILDS
 from admitd.core.elastic.estimator import Estimate, Estimator, ahead
@@ -51,6 +53,7 @@ class Build:
         self._kind_of, self.estimator = kind_of, estimator
         self._growth = Growth()
         self._room = Room(0, 0, 0, 0)
+        self._unsure: Counter[Kind] = Counter()  # how many more must end before its largest so far is trusted
         self._moved = now  # when a branch was last admitted, or ended
 
     @property
@@ -202,14 +205,27 @@ class Build:
             self._growth.remove(member.id)
             mean = ahead(int(branch.integral / member.age) if member.age else branch.peak)
             cores = branch.usage.cpu / max(member.age, 0.01)
-            self.estimator.learn(branch.kind, Run(branch.peak, mean, member.age, cores))
+            kind, record = branch.kind, self._record(branch.kind)
+            if branch.peak > record * BUILDS.surprise > 0:
+                self._unsure[kind] = BUILDS.unsure_for
+            elif branch.peak * BUILDS.surprise > record:
+                self._unsure[kind] -= 1
+            for key, history in self.estimator.learn(kind, Run(branch.peak, mean, member.age, cores)).items():
+                if history:  # a build's many small steps must not make its one large step fade
+                    self.estimator.histories[key] = replace(history, largest=max(record, branch.peak))
 
     def _favour_first(self) -> None:
-        """Until one of a kind has ended, it may need nearly all the room, and no branch can be evicted for it."""
-        unknown = [member for member in self._growth.members.values() if not member.estimate.peak]
-        if (first := max(unknown, key=lambda member: member.held, default=None)) and len(self.branches) > 1:
-            wanted = min(first.use * BUILDS.first_reach, self._room.share * BUILDS.first_share)
-            first.reserved = max(first.reserved, min(int(wanted), first.held + self._free(self._room.share)))
+        """A kind may need more than it has shown, and no branch can be evicted to give another that room."""
+        members, share = self._growth.members.values(), self._room.share
+        unsure = [member for member in members if not member.estimate.peak or self._unsure[member.kind] > 0]
+        if (first := max(unsure, key=lambda member: member.held, default=None)) and len(self.branches) > 1:
+            record = self._record(first.kind)
+            wanted = min(record * BUILDS.next_record or first.use * BUILDS.first_reach, share * BUILDS.first_share)
+            first.reserved = max(first.reserved, min(int(wanted), first.held + self._free(share)))
+
+    def _record(self, kind: Kind) -> int:
+        history = self.estimator.histories.get(kind.lineage[0])
+        return history.largest if history else 0
 
     def _steer(self, policy: Policy, now: float) -> None:
         growth, room = self._growth, self._room
@@ -267,6 +283,8 @@ class Build:
         member.spared_until = 0 if branch.usage.holdable else inf
         branch.member, branch.waiting, branch.integral, branch.active, self._moved = member, None, 0, now, now
         self._growth.add(member)
+        self._favour_first()
+        self._growth.changed()
         self.estimator.see_start(branch.kind, size)
 
     def _break_stall(self, policy: Policy, now: float) -> None:

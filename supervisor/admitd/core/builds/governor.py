@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from admitd.core.builds.build import Branch, Build, Room
 from admitd.core.builds.tuning import BUILDS
@@ -76,8 +77,8 @@ class Governor:
     def _recall(self, job: Job, estimator: Estimator, program: str) -> Kind:
         kind, known = kind_of_branch(job, program), self._memory.estimator.histories
         for key in kind.lineage:
-            if key in known:
-                estimator.histories.setdefault(key, known[key])
+            if key in known and key not in estimator.histories:
+                estimator.histories[key] = replace(known[key], largest=int(known[key].largest * BUILDS.fading))
         return kind
 
     def _govern(self, job: Job, usage: Usage, now: float) -> int:

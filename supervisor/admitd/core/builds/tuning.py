@@ -14,6 +14,10 @@ class BuildTuning(NamedTuple):
     margin: float = 1 / 16  # the share of the room that is left for growth between two samples
     first_reach: float = 4  # the first branch of a kind has this many times its use reserved,
     first_share: float = 0.8  # up to this share of the room
+    next_record: float = 1.75  # after a surprise, one branch has this many times that peak reserved,
+    unsure_for: int = 3  # until this many more of a like size have ended
+    surprise: float = 1.2  # a peak surprises if it is this many times the largest before it
+    fading: float = 0.95  # each run of a build shrinks the largest peak that is remembered of a kind by this
     asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
     spinning: float = 5.0  # and so may one that has not grown for this long, in which no branch has ended
     long_wait: int = 10  # how many times the pause limit a branch may be held for work that goes on
