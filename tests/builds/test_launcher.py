@@ -28,3 +28,10 @@ def test_an_idle_launcher_reserves_what_it_uses(daemon):
     )
     eventually((daemon.work / "done").exists)
     eventually(lambda: daemon.show(id)["memory_reserved"] < 48 * MIB)
+
+
+def test_a_launcher_behind_wrappers_outlives_its_runaway(daemon):
+    agent = f"import subprocess; print(subprocess.getstatusoutput({step(daemon, 'runaway', 900)!r})[0], 'went on')"
+    wrapper = python("import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))")
+    command = "sh", "-c", '"$@"; exit $?', "-", *wrapper, *python(agent)
+    assert daemon.admit("run", "--launcher", "-m", "150M", "--", *command).stdout == "-9 went on\n"

@@ -11,7 +11,7 @@ from admitd.core.readings import BranchUsage, BuildUsage
 from admitd.core.text import printable
 from admitd.host import processes
 from admitd.host.processes import Stat
-from admitd.launch import drivers, farewell, suspension
+from admitd.launch import drivers, farewell, suspension, wrapped
 from admitd.launch.suspension import Suspension
 
 _SHELLS = frozenset({"bash", "dash", "sh", "zsh", "fish", "ksh", "mksh", "tcsh"})
@@ -32,6 +32,7 @@ class Branches:
         self._names: frozenset[str] = frozenset()
         self._members: dict[int, list[Stat]] = {}  # at the last sample: of each branch, its first process first
         self._drivers: dict[int, Stat] = {}
+        self._wrapped: set[Holder] = set()  # a launcher that the command only wraps, and the processes between them
         self._held: dict[int, Suspension] = {}
         self._spared: dict[int, float] = {}
         self._next_look = 0.0
@@ -43,6 +44,10 @@ class Branches:
 
     def find_drivers(self, tree: Mapping[int, Stat], names: frozenset[str]) -> bool:
         self._names = names
+        first = tree.get(self._job.attempt.holders[-1].pid) if self._job.request.launcher else None
+        if first and not any(each.pid in tree for each in self._wrapped):
+            chain = wrapped.chain(first, tree, lambda stat: not (stat.name in _SHELLS or self._is_driver(stat)))
+            self._wrapped = {stat.holder for stat in chain}
         parents = {stat.ppid for stat in tree.values()} | self._drivers.keys()
         self._drivers = {pid: stat for pid, stat in tree.items() if pid in parents and self._is_driver(stat)}
         return self.has_drivers
@@ -105,7 +110,7 @@ class Branches:
                 suspension.send(stat.holder, signal.SIGKILL)
 
     def _is_launcher(self, process: Stat) -> bool:
-        return self._job.request.launcher and process.holder == self._job.attempt.holders[-1]
+        return self._job.request.launcher and process.holder in (self._job.attempt.holders[-1], *self._wrapped)
 
     def _is_driver(self, process: Stat) -> bool:
         return self._is_launcher(process) or drivers.is_driver(process, self._names)
