@@ -3,21 +3,32 @@
 import io
 import os
 import subprocess
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import msgspec
 
 from admitd.client import logout, request, steps, streams
+from admitd.client.arguments import (
+    Args,
+    Options,
+    Ref,
+    Since,
+    Text,
+    about,
+    argv_of,
+    command_of,
+    descriptor_of,
+    moment_of,
+    parameters_of,
+    wanted_by,
+)
 from admitd.client.finder import Finder
 from admitd.client.job import Ending
-from admitd.client.moments import parse_moment
 from admitd.client.piped import PipedRun, Stream
 from admitd.client.pipes import about_streams
-from admitd.client.spawning import SHELL, KeeperServer
+from admitd.client.spawning import KeeperServer
 from admitd.core.errors import AdmitError, InvalidRequest, StillRunning
 from admitd.core.text import from_wire
 from admitd.keeper.launch import Launch
@@ -27,44 +38,7 @@ from admitd.protocol.ops import Op, within
 from admitd.protocol.types import BreakerScope, Execution, PhaseReport, Status, Usage, Workspace
 
 T = TypeVar("T")
-Text = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Args = Text | Sequence[Text]
-Ref = int | str  # an execution's id, or its name
-Since = str | timedelta | datetime | float | None  # a span back from now, or a moment
-
 _IDLE_LINKS = 16
-
-
-class Options(TypedDict, total=False):
-    """As the options of `admit run`. Sizes are text or bytes, and times are text, seconds or a timedelta."""
-
-    memory: str | float | None
-    cpus: float | None
-    tasks: int | None
-    io_read: str | float | None
-    io_write: str | float | None
-    io_weight: int | None
-    disk: str | float | None
-    inodes: int | None
-    path: Text | None
-    scratch: bool
-    worktree: str | bool | None
-    workspace: int | None
-    take: str | Sequence[str] | Mapping[str, int]
-    lock: str | Sequence[str]
-    max_wait: str | float | timedelta | None
-    timeout: str | float | timedelta | None
-    deadline: str | float | timedelta | None
-    priority: int
-    tenant: str | None
-    name: str | None
-    key: str | None
-    retry: int
-    after: Ref | Sequence[Ref]
-    needs: str | Sequence[str]
-    uses: str | Sequence[str]
-    keep_background: bool | None
-    launcher: bool
 
 
 class Completed(subprocess.CompletedProcess[Any]):
@@ -72,60 +46,6 @@ class Completed(subprocess.CompletedProcess[Any]):
 
     execution: Execution
     joined: bool = False
-
-
-def argv_of(args: Args, shell: bool = False) -> list[bytes]:
-    argv = [os.fsencode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
-    if not argv or any(b"\0" in word for word in argv):
-        raise InvalidRequest("the command is empty, or holds a NUL character")
-    return [SHELL, b"-c", *argv] if shell else argv
-
-
-def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | None) -> Launch:
-    environment = dict(os.environb) if env is None else {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
-    if env is not None and any(
-        b"=" in name or not name or b"\0" in name + value for name, value in environment.items()
-    ):
-        raise InvalidRequest("env: a name is empty or holds `=`, or there is a NUL character")
-    folder = None if cwd is None else os.path.abspath(os.fsencode(cwd))
-    if folder:
-        os.stat(folder + b"/.")  # raises as subprocess does, and before any wait
-    return Launch(argv, environment, folder)
-
-
-def parameters_of(options: Mapping[str, Any]) -> Json:
-    known = Options.__annotations__
-    if unknown := options.keys() - known:
-        raise InvalidRequest(f"{min(unknown)} is not an option of this call; a request has {', '.join(known)}")
-    return request.parameters(options)
-
-
-def _about(command: Launch) -> Json:
-    return request.about_command(command.argv, command.folder or request.current_folder(), command.environment)
-
-
-def _descriptor(number: int, stream: Stream) -> int | None:
-    """None for PIPE, STDOUT and DEVNULL, which are negative."""
-    fd = number if stream is None else stream if isinstance(stream, int) else stream.fileno()
-    return fd if fd >= 0 else None
-
-
-def _wanted(options: Mapping[str, Any]) -> Json:
-    found = parameters_of(options)
-    if found.keys() & {"disk", "disk_percent", "inodes", "worktree"} and "path" not in found:
-        found |= request.about_folder(request.current_folder())
-    return found
-
-
-def _moment(since: Since) -> float | None:
-    if isinstance(since, timedelta):
-        return time.time() - since.total_seconds()
-    if isinstance(since, datetime):
-        return since.timestamp()
-    try:
-        return parse_moment(since) if isinstance(since, str) else since
-    except ValueError as error:
-        raise InvalidRequest(f"since: {error}") from None
 
 
 class Session:
@@ -217,12 +137,12 @@ class Session:
         command = command_of(argv_of(args, shell), cwd, env)
         pipes = (subprocess.PIPE, subprocess.PIPE) if capture_output else (stdout, stderr)
         if resume is None:
-            shared = map(_descriptor, range(3), (stdin if input is None else subprocess.PIPE, *pipes))
-            method, parameters = "Admit", parameters_of(options) | _about(command) | about_streams(*shared)
+            shared = map(descriptor_of, range(3), (stdin if input is None else subprocess.PIPE, *pipes))
+            method, parameters = "Admit", parameters_of(options) | about(command) | about_streams(*shared)
         else:
             method, parameters = (
                 "Resume",
-                parameters_of(options) | {"id": resume, "command": _about(command)["command"]},
+                parameters_of(options) | {"id": resume, "command": about(command)["command"]},
             )
         parameters = yield from self._with_ids(parameters)
         run = self.piped(method, parameters, command, (stdin, *pipes))
@@ -258,7 +178,7 @@ class Session:
         if not (command.folder or request.current_folder()):
             raise InvalidRequest("the current folder has been deleted, so a detached job cannot enter it; give cwd")
         inherit = request.inheritance(command.environment)
-        return self._detach("Submit", **parameters_of(options), **_about(command), inherit=inherit)
+        return self._detach("Submit", **parameters_of(options), **about(command), inherit=inherit)
 
     def _detach(self, method: str, /, **parameters: Any) -> Op[Execution]:
         execution = yield from self._one(method, **parameters, token=request.token())
@@ -324,13 +244,13 @@ class Session:
 
     def admit(self, wait: bool, options: Mapping[str, Any]) -> Op[tuple[Execution, bool]]:
         token = request.token()
-        parameters = _wanted(options) | {"wait": wait, "token": token, "attached": not options.get("path")}
+        parameters = wanted_by(options) | {"wait": wait, "token": token, "attached": not options.get("path")}
         reply = yield from self._withdrawing("Admit", parameters, token)
         return msgspec.convert(reply["execution"], Execution), reply["joined"]
 
     def admit_group(self, requests: Iterable[Options]) -> Op[list[Execution]]:
         token = request.token()
-        members = [_wanted(each) | {"token": f"{token}.{i}", "attached": True} for i, each in enumerate(requests)]
+        members = [wanted_by(each) | {"token": f"{token}.{i}", "attached": True} for i, each in enumerate(requests)]
         reply = yield from self._withdrawing("AdmitGroup", {"requests": members}, f"{token}.0")
         return msgspec.convert(reply["executions"], list[Execution])
 
@@ -347,7 +267,7 @@ class Session:
 
     def plan(self, **options: Unpack[Options]) -> Op[Planned]:
         """Whether such a request would fit now."""
-        return msgspec.convert((yield from self.call("Plan", _wanted(options))), Planned)
+        return msgspec.convert((yield from self.call("Plan", wanted_by(options))), Planned)
 
     def bind(self, id: Ref, pid: int) -> Op[Execution]:
         return self._one("Bind", id=id, pid=pid)
@@ -390,7 +310,7 @@ class Session:
         """The live executions, with `since` also those that have ended since then, or all that are on record."""
         link, found = self.take(), []
         try:
-            pages = streams.Pages(link, all=all, since=_moment(since), tenant=tenant, name=name, last=last)
+            pages = streams.Pages(link, all=all, since=moment_of(since), tenant=tenant, name=name, last=last)
             while (page := (yield from pages.next())) is not None:
                 found += msgspec.convert(page, list[Execution])
         finally:
@@ -399,7 +319,7 @@ class Session:
 
     def usage(self, *, since: Since = None, by: str = "name") -> Op[Usage]:
         """Who used what, by user, tenant or name. The default period is the last day."""
-        return self._get(Usage, "usage", "GetUsage", since=_moment(since), by=by)
+        return self._get(Usage, "usage", "GetUsage", since=moment_of(since), by=by)
 
     def status(self, limit: int = 20) -> Op[Status]:
         return self._get(Status, "status", "GetStatus", limit=limit)

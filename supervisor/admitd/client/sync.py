@@ -9,7 +9,8 @@ from typing import Concatenate, ParamSpec, Self, TypeVar, Unpack
 import msgspec
 
 from admitd.client import streams
-from admitd.client.session import Options, Ref, Session, Text
+from admitd.client.arguments import Options, Ref, Text
+from admitd.client.session import Session
 from admitd.protocol.ops import Op, drive
 from admitd.protocol.types import Execution, Notice
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from distributed import Client, Future
 
 from admitd.client import request
-from admitd.client.session import Args, Options, Text, argv_of, command_of, parameters_of
+from admitd.client.arguments import Args, Options, Text, argv_of, command_of, parameters_of
 from admitd.core.errors import InvalidRequest
 from admitd.dask import task
 from admitd.dask.order import Order, Result
