@@ -64,7 +64,7 @@ def test_the_gate(enabled, levels, closed, said):
 
 def test_another_users_execution_has_only_its_sizes():
     foreign = waiter(5, command=(), limits=None, blockers=[], position=None, owner=4_000_000)
-    row = ["5", "waiting", "4000000", "-", "400M", "1m10s", "-", "(another user's)"]
+    row = ["5", "waiting", "4000000", "-", "-", "400M", "-", "1m10s", "-", "(another user's)"]
     assert overview.list_row(foreign, NOW) == row
     assert why.explain(foreign, None) == ["execution 5 of 4000000 waits"]
 

@@ -30,8 +30,8 @@ class Estimate(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """What is kept free for it. The rest of a learned size's margin is seldom used, and the tolerance covers it."""
-        share = TUNING.kept_share * (1 + self.overshoot)
+        """What is kept free for it. A learned size's margin is seldom used, and the pool's tolerance covers it."""
+        share = (1 + self.overshoot) / TUNING.margin
         return int(self.peak * share) if self.basis is Basis.LEARNED else self.peak
 
     @property

@@ -12,8 +12,7 @@ class Tuning(NamedTuple):
     runs_kept: int = 5  # of each command, and of each kind
     histories_kept: int = 20_000
     margin: float = 1.1  # a learned size is the largest peak times this, plus `smallest`
-    kept_share: float = 0.93  # the share of a learned size that the finishing order keeps within reach
-    stretch: float = 1.5  # a job keeps its place in that order until it has outgrown its learned size by this factor
+    stretch: float = 1.5  # a job keeps its place in the finishing order up to this many times its learned size
     smallest: int = 16 * MIB  # the least that is reserved for a job, and the least that a reservation grows by
     factor_unseen: float = 2.5  # a job may reach this many times the largest seen of its kind, before any has ended
     factor_seen: float = 1.2  # what that factor falls toward as more of them end
