@@ -161,7 +161,8 @@ class Growth:
             is_first = not rulings and member.group in snapshot.claims and obstacle.other is None
             if is_first and not member.swapped:
                 # The others pause a little past their reservations, and that must not stall the one they all wait for.
-                member.overdraws |= member.paused is not None and now - member.paused >= patience
+                has_waited = member.paused is not None and now - member.paused >= patience
+                member.overdraws |= has_waited and not snapshot.order.returned_before(self._place(member))
                 overdraft = min(free + leeway * member.overdraws, step - member.held)
                 obstacle = obstacle._replace(available=max(obstacle.available, overdraft))
             elif member.paused is not None:  # with less, it would soon be paused again
