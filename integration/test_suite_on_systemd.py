@@ -5,9 +5,9 @@ import pytest
 from integration.hosts import Container
 from integration.hosts.project import GUEST_CHECKOUT
 
-WITHOUT_A_BACKEND = ("tests/core", "tests/workspace", "tests/manual", "tests/packaging", "tests/simulation")
+WITHOUT_A_BACKEND = ("core", "workspace", "manual", "packaging", "simulation", "views", "wire")
 SELECTIONS = {
-    "trixie": ["tests", *(f"--ignore={folder}" for folder in WITHOUT_A_BACKEND)],
+    "trixie": ["tests", *(f"--ignore=tests/{folder}" for folder in WITHOUT_A_BACKEND)],
     "bookworm": [
         "tests/test_quick_start.py",
         "tests/run/test_inheritance.py",

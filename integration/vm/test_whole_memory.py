@@ -29,8 +29,9 @@ def test_a_process_that_su_moves_into_a_session_is_held_to_the_limit(service, sc
 
 
 def test_pipe_buffers_count_and_the_job_that_fills_them_is_stopped(service):
-    with service.configured('[memory]\npool = "200M"\n'):
-        bystander = service.submit("--", "sh", "-c", holding(30))
+    with service.configured('[memory]\npool = "200M"\npause = "1s"\n'):
+        # Of a kind that no other test has run, so that nothing says it will end.
+        bystander = service.submit("--", "perl", "-e", "vec($held, 32 << 20, 8) = 1; sleep 600")
         service.eventually(lambda: service.show(bystander)["memory_credit"] > 30 * MIB)
         service.admit("run", "--", "python3", "-IS", "-c", FILLS_PIPES, status=137)
         assert service.show(bystander + 1)["memory_peak"] > 120 * MIB

@@ -16,7 +16,7 @@ class Tuning(NamedTuple):
     smallest: int = 16 * MIB  # the least that is reserved for a job, and the least that a reservation grows by
     factor_unseen: float = 2.5  # a job may reach this many times the largest seen of its kind, before any has ended
     factor_seen: float = 1.2  # what that factor falls toward as more of them end
-    mean_share: float = 0.9  # a long job is admitted by its median use, but by no less than this share of its mean
+    mean_share: float = 0.85  # a long job is admitted by its median use, but by no less than this share of its mean
     alike_from: int = 3  # so many similar runs of a program are evidence about any of its subcommands
     fading: float = 0.98  # each run of a kind shrinks its largest peak and its longest time by this
 

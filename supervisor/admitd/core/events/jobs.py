@@ -154,6 +154,7 @@ class Reported(Event, frozen=True):
     ended: float | None = None  # its real end, if no daemon was there to see that
     io_read: int = 0
     io_written: int = 0
+    had_nested: bool = False  # a sample just after a nested job's end may have counted that job's CPU time and IO
 
     def apply(self, core: Scheduler, now: float) -> None:
         job, attempt = self.job, self.job.attempt
@@ -167,6 +168,8 @@ class Reported(Event, frozen=True):
         attempt.exit_code, attempt.signal = (None, self.signal) if self.signal else (self.exit_code, None)
         attempt.exec_failed, attempt.interrupted, attempt.ended_unseen = self.exec_failed, self.interrupted, self.ended
         attempt.peak = best_peak(attempt.peak, min(self.max_rss, job.fixed or self.max_rss))
+        if self.had_nested:
+            attempt.cpu = attempt.io_read = attempt.io_written = 0
         attempt.cpu = max(attempt.cpu, self.cpu)
         attempt.io_read = max(attempt.io_read, self.io_read)
         attempt.io_written = max(attempt.io_written, self.io_written)

@@ -108,7 +108,7 @@ class Watch:
         if end.lost:
             engine.send(Noted(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
         watched = self.watched.get(job.id)
-        cpu, read, written = _spent(job, end, watched.tree.nested if watched else (0, 0, 0))
+        cpu, read, written = _spent(job, end, nested := watched.tree.nested if watched else (0, 0, 0))
         if watched and (outer := watched.waited_for_in):
             outer.nested = (
                 outer.nested[0] + end.cpu_time,
@@ -116,7 +116,7 @@ class Watch:
                 outer.nested[2] + end.io_written,
             )
         how = end.exec_failed, end.interrupted, unseen
-        engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written))
+        engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written, any(nested)))
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
         killed = watched and job.detached and self.kills.judge(job, own)
         if watched and end.stopped and not killed:
