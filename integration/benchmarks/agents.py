@@ -16,7 +16,7 @@ from integration.benchmarks.tools import DEFAULT_CONFIG, ms, new_site, percentil
 from tests.agents import shapes
 from tests.harness import MIB, PROGRAMS
 
-AGENTS, ROUNDS, THINKING = 6, 5, 0.1
+AGENTS, ROUNDS, THINKING = 6, 3, 0.1
 TINY = ("ls", "cat Makefile", "grep -c unit Makefile", "git status --short | head")
 TOOL = f"""#!{sys.executable} -IS
 import sys, time

@@ -70,9 +70,9 @@ def admitted(site, baselines, *options, jobs=None):
         site.spawn("run", "--quiet", *options, "--", *each.project.command(jobs), cwd=each.project.folder, **quiet)
         for each in baselines
     ]
-    assert {client.wait() for client in clients} == {0}, "a build failed"
+    finished = [each for each, client in zip(baselines, clients, strict=True) if client.wait() == 0]
     seconds = time.perf_counter() - began
-    assert all(each.project.digest() == each.digest for each in baselines), "the outputs differ"
+    assert all(each.project.digest() == each.digest for each in finished), "the outputs differ"
     ids = sorted(execution["id"] for execution in site.call("List", all=True)["executions"])
     return seconds, [site.show(id) for id in ids[-len(clients) :]]
 
@@ -85,12 +85,13 @@ def row(name, line, by_hand, against, seconds, executions):
     holds = sum((execution["branches"] or {}).get("holds", 0) for execution in executions)
     peaks = " + ".join(size(max(execution["memory_trace"])) for execution in executions)
     pauses = sum(execution["pauses"] for execution in executions)
+    failures = [execution["outcome"] for execution in executions if execution["outcome"] != "succeeded"]
     return [
         name,
         line,
         f"{against:.1f} s, {by_hand}",
         f"{seconds:.1f} s",
-        f"{seconds / against:.2f}",
+        ", ".join(failures) or f"{seconds / against:.2f}",
         peaks,
         holds,
         pauses,
@@ -138,7 +139,7 @@ def many_processes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=[*PROJECTS, "processes"])
-    chosen = parser.parse_args().only or [*PROJECTS, "processes"]
+    chosen = parser.parse_known_args()[0].only or [*PROJECTS, "processes"]
     if names := [name for name in PROJECTS if name in chosen]:
         install()
         with new_site() as site:

@@ -10,7 +10,8 @@ from integration.hosts.enclosure import CACHE
 CRATES = {"regex": "1", "serde-json": "1", "syn": "1", "rayon": "1", "rand": "0.8"}
 PACKAGES = ("make", "g++", "cmake", "ninja-build", "googletest", *(f"librust-{name}-dev" for name in CRATES))
 DEBIAN_CRATES = "/usr/share/cargo/registry"
-DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian"
+DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
+MIRRORS = "apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"
 
 
 class Project(NamedTuple):
@@ -47,7 +48,8 @@ def re2(folder):
     """The host's own list of sources is left as it is."""
     if not any((downloads := CACHE / "re2").glob("*.orig.tar.*")):
         (downloads / "lists/partial").mkdir(parents=True, exist_ok=True)
-        (downloads / "sources.list").write_text(f"{DEBIAN_SOURCES} bookworm main\n")
+        mirror = subprocess.check_output(MIRRORS, text=True, timeout=60).split()[0]
+        (downloads / "sources.list").write_text(f"{DEBIAN_SOURCES} {mirror} bookworm main\n")
         apt = f"apt-get -o Dir::Etc::SourceList={downloads}/sources.list -o Dir::Etc::SourceParts=-"
         apt += f" -o Dir::State::Lists={downloads}/lists -o Dir::Cache={downloads} -o APT::Sandbox::User=root"
         shell(f"{apt} update; {apt} source --download-only re2", downloads)
