@@ -67,6 +67,8 @@ class Watch:
         self.kills.follow(job, oom_counts)
         if not job.detached and (parent := self.watched.get(job.parent or 0)):
             first = processes.try_stat(job.attempt.holders[0].pid)
+            if first and job.caller and first.ppid != job.caller.pid and len(job.attempt.holders) == 1:
+                first = processes.try_stat(first.ppid)  # its keeper, which under systemd is no holder
             if first and job.caller and first.ppid == job.caller.pid:
                 watched.waited_for_in = parent.tree
         if adopted and job.elastic and job.attempt.cgroup:
