@@ -86,3 +86,10 @@ def test_a_launchers_runaway_costs_no_other_job_its_life():
     launcher = Make(world, [(50, 1), (3000, 6), (50, 1)], jobs=1, launcher=True)
     play(world, launcher)
     assert (launcher.job.attempt.branches.killed, launcher.job.pauses, other.attempt.verdict) == (1, 0, None)
+
+
+def test_two_large_first_steps_leave_each_other_room_to_finish():
+    """Until one of a kind has ended, the second must be held early enough for the first to need most of the room."""
+    steps = [(380, 3), (380, 3), *compiles(12, 100, 180)]
+    world = World()
+    assert play(world, Make(world, steps, 500 * MIB))[1] <= 500 * MIB

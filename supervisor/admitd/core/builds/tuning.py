@@ -12,7 +12,7 @@ class BuildTuning(NamedTuple):
     guess: int = 64 * MIB  # the most that is reserved for a branch of an unknown kind
     unknown: int = 128 * MIB  # more of those than there are cores may work at once only if each could have this
     margin: float = 1 / 16  # the share of the room that is left for growth between two samples
-    first_reach: float = 4  # the first branch of a kind has this many times its use reserved,
+    first_reach: float = 6  # the first branch of a kind has this many times its use reserved,
     first_share: float = 0.8  # up to this share of the room
     next_record: float = 1.75  # after a surprise, one branch has this many times that peak reserved,
     unsure_for: int = 3  # until this many more of a like size have ended
