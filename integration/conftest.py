@@ -20,8 +20,6 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent) and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(TIMEOUT))
-    # An emulated daemon cannot keep up with a burst while other tests take the cores, and by the end those are done.
-    items.sort(key=lambda item: item.path.name == "test_burst.py")
 
 
 @contextmanager

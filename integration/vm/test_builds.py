@@ -4,7 +4,8 @@ import shlex
 
 from integration.service import hog
 
-STEP = "dd if=/dev/zero bs=40M count=1 iflag=fullblock status=none | sleep 1"
+# It grows over seconds, as a compiler does. An emulated daemon cannot sample within a single burst of allocation.
+STEP = "perl -e 'for (1..40) { vec($held[$_], 1 << 20, 8) = 1; select undef, undef, undef, 0.06 } sleep 1'"
 
 
 def oom_kills(service):

@@ -2,7 +2,9 @@
 
 JOBS = 6
 # dd holds its buffer for as long as nothing reads the pipe. Without fullblock, a pause would cut its read short.
-JOB = "dd if=/dev/zero bs=400M count=1 iflag=fullblock | {{ head -c1 >/dev/null && sleep 2; }}; echo {} >>/run/finished"
+# It runs under another name, so that the sizes which other tests have taught the daemon about dd do not apply.
+FILL = "/run/fill if=/dev/zero bs=400M count=1 iflag=fullblock"
+JOB = FILL + " | {{ head -c1 >/dev/null && sleep 2; }}; echo {} >>/run/finished"
 BYSTANDER = "import time; held = b'x' * (450 << 20); print('ready', flush=True); time.sleep(900)"
 
 
@@ -12,6 +14,7 @@ def oom_kills(service):
 
 def test_a_burst_that_provokes_the_oom_killer_finishes_under_admitd(service):
     host = service.host
+    host.run("ln -sf $(command -v dd) /run/fill")
     host.write("/run/finished", "")
     host.write("/run/burst", "".join(JOB.format(number) + "\n" for number in range(JOBS)))
     bystander, before = host.start(["python3", "-IS", "-c", BYSTANDER]), oom_kills(service)
