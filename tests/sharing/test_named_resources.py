@@ -127,6 +127,6 @@ def test_a_bad_resource_in_the_config_is_explained(tmp_path, text, words):
 def test_the_manuals_examples(site):
     site.config.write_text("".join([site.config.read_text(), *blocks("docs/sharing.md", "toml")]))
     site.start()
-    assert shell(site, *blocks("docs/sharing.md")) == "training on 0,1\ndeploying\n"
+    assert shell(site, *blocks("docs/sharing.md")) == "deploying\ntraining on 0,1\n"
     assert run(site, sys.executable, "-c", *blocks("docs/sharing.md", "python")) == "on 0\n"
     assert "quota     512M for each user, 256M for each tenant; you hold 0B" in site.admit("status").stdout
