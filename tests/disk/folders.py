@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tests.harness import TIMEOUT, eventually
 
-GIT = "git -c user.name=Test -c user.email=test@example.org"
+# Since version 2.47 a commit starts maintenance in the background, which can outlast the job and keep its worktree.
+GIT = "git -c maintenance.auto=false -c user.name=Test -c user.email=test@example.org"
 
 
 def sh(folder, script):

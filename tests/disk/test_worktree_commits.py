@@ -3,7 +3,7 @@
 import pytest
 
 from tests.disk.folders import GIT, gc, listed, settled, sh, then_wait
-from tests.harness import eventually
+from tests.harness import eventually, until_exists
 
 COMMIT = f"{GIT} commit -q --allow-empty -m precious; git rev-parse HEAD"
 WAYS_TO_LEAVE = {
@@ -60,3 +60,15 @@ def test_a_stopped_job_keeps_its_commits_too(repo):
     repo.admit("stop", id)
     eventually(lambda: not listed(repo))
     assert refs_with(repo, commit)[0] in repo.admit("wait", id, status=None).stderr
+
+
+def test_commits_are_saved_and_named_although_the_command_left_a_process(repo):
+    """Since version 2.47, every `git commit` leaves one for a moment."""
+    gate = repo.folder / "gate"
+    script = f'{COMMIT}; git reset -q --hard main; "$@" >/dev/null 2>&1 &'
+    result = repo.admit("run", "--worktree", "--", "sh", "-ec", script, "sh", *until_exists(gate))
+    (ref,) = refs_with(repo, result.stdout.strip())
+    assert ref in result.stderr and "its worktree stays" in result.stderr
+    gate.touch()
+    settled(repo)
+    assert refs_with(repo, result.stdout.strip()) == [ref]

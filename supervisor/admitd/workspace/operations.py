@@ -4,7 +4,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
-from .results import Folder, Inspection, Listing, Location, Proof, Removal, Result, Revision, Usage, Worktree
+from .results import Folder, Inspection, Listing, Location, Proof, Removal, Result, Revision, Saved, Usage, Worktree
 
 R = TypeVar("R", bound=Result)
 
@@ -149,6 +149,14 @@ class InspectWorktree(Operation[Inspection], frozen=True):
     returns = Inspection
     worktree: Worktree
     caches: tuple[str, ...] = ()
+
+
+class SaveCommits(Operation[Saved], frozen=True):
+    """Makes the refs that `RemoveWorktree` would, for a worktree that is still in use. It removes nothing."""
+
+    lane = CLEANUP
+    returns = Saved
+    worktree: Worktree
 
 
 class RemoveWorktree(Operation[Removal], frozen=True):

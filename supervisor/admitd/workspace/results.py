@@ -144,6 +144,10 @@ class Inspection(Result, frozen=True):
     work: Annotated[tuple[Kept, ...], Meta(max_length=MAX_KEPT)]  # the first findings; empty only if there is no work
 
 
+class Saved(Result, frozen=True):
+    refs: Annotated[tuple[Text, ...], Meta(max_length=MAX_KEPT)]  # the first that were made to save commits
+
+
 class Removal(Result, frozen=True):
     gone: bool  # nothing is left, so the record can be dropped
     reclaimed: Count | None = 0  # bytes freed by this call; None if the folder had gone before it could be counted

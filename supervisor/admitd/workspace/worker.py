@@ -31,6 +31,7 @@ _HANDLERS: dict[type, Callable[[Any], Result]] = {
     operations.EstimateWorktree: revision.estimate_worktree,
     operations.CreateWorktree: worktree.create_worktree,
     operations.InspectWorktree: unsaved.inspect_worktree,
+    operations.SaveCommits: worktree.save_commits_only,
     operations.RemoveWorktree: worktree.remove_worktree,
 }
 _DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(functools.reduce(operator.or_, _HANDLERS))

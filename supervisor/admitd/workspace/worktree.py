@@ -12,10 +12,10 @@ from .commits import save_commits
 from .entry import CREATING, Entry, Stage
 from .git import Git
 from .kernel import HANDLE, opened
-from .operations import CreateWorktree, InspectWorktree, RemoveTree, RemoveWorktree
+from .operations import CreateWorktree, InspectWorktree, RemoveTree, RemoveWorktree, SaveCommits
 from .paths import absolute, is_recorded
 from .remove import Sweep, remove_tree
-from .results import Failed, Kept, Problem, Removal, Why, Worktree, text
+from .results import Failed, Kept, Problem, Removal, Saved, Why, Worktree, text
 from .unsaved import inspect_worktree
 
 _PLAIN_NAME = re.compile(rb"[A-Za-z0-9][A-Za-z0-9_-]*")  # git would alter any other for the entry
@@ -47,6 +47,10 @@ def create_worktree(operation: CreateWorktree) -> Worktree:
     entry.git.run("reset", "--quiet", "--hard", "--no-recurse-submodules")
     entry.mark_ready()
     return worktree
+
+
+def save_commits_only(operation: SaveCommits) -> Saved:
+    return Saved(save_commits(operation.worktree))
 
 
 def remove_worktree(operation: RemoveWorktree) -> Removal:

@@ -16,7 +16,7 @@ from admitd.core.events.jobs import Noted
 from admitd.core.events.requests import Placed
 from admitd.core.job import durable
 from admitd.core.job.lifecycle import FINAL
-from admitd.core.job.model import Job, Owner
+from admitd.core.job.model import Happening, Job, Owner
 from admitd.core.text import from_wire, printable, to_wire
 from admitd.daemon.engine import Engine
 from admitd.daemon.storage import journal, shortcuts
@@ -194,6 +194,13 @@ class Workspaces:
             self._conclude(record, result, was_ready=was_ready)
             return result
 
+    async def _save_commits(self, record: Record) -> None:
+        """The caller hears the result now, while leftovers keep the worktree. Its removal saves commits again."""
+        async with self._lock(record):
+            saved = await self.attempt(record.owner, operations.SaveCommits(record.worktree))
+        if not isinstance(saved, Failure):
+            self._tell_of_refs(record, saved.refs)
+
     def _tell_of_refs(self, record: Record, refs: tuple[str, ...]) -> None:
         if refs and (job := self._engine.records.find(record.execution)):
             names = ", ".join(refs[:3]) + (", and more beside them" if len(refs) > 3 else "")
@@ -299,13 +306,18 @@ class Workspaces:
     def _on_event(self, effect: Recorded) -> None:
         job = effect.job
         self.track(job)
-        if job.places.workspaces and job.state in FINAL and job.id not in self._engine.tidying:
+        is_due = job.state in FINAL or (job.attempt.leftover and effect.event.what is Happening.REPORTED)
+        if job.places.workspaces and is_due and job.id not in self._engine.tidying:
             self._engine.tidying.add(job.id)
             self._engine.spawn(self._tidy(job))
 
     async def _tidy(self, job: Job) -> None:
         try:
-            for record in [self.records[id] for id in job.places.workspaces if id in self.records]:
+            records = [self.records[id] for id in job.places.workspaces if id in self.records]
+            for record in records:
+                if record.kind == "worktree" and job.state not in FINAL:
+                    await self._save_commits(record)
+            for record in records:
                 if await self.dispose(record) and record.id in self.records and job.state in FINAL:
                     again = f"`admit run --workspace {record.id}` runs in it, and " if record.has_work else ""
                     note = (
