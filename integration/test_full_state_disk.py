@@ -16,13 +16,14 @@ FILLS = {
 
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
 @pytest.mark.parametrize("short_of", FILLS)
-def test_the_stop_is_remembered_and_admit_can_free_the_space(sh, short_of, signal):
+def test_the_stop_is_remembered_and_admit_can_free_the_space(sh, short_of, signal, request):
     fill = FILLS[short_of]
     sh(f"mount -o remount,nr_inodes=200 {DISK}")
     sh(f"admit submit --scratch --key k -- sh -c '{fill}; touch full; sleep 600'; {until('[ -e full ]')}; admit stop 1")
     sh(f"pid=$(head -1 {DISK}/admitd/lock); kill -{signal} $pid; {until('! grep -qs ^State:.[RSD] /proc/$pid/status')}")
     sh(f"TMPDIR=$(echo {DISK}/admitd/workspaces/*/*) n=1000; {fill}; true")  # whatever the daemon's exit has freed
-    assert json.loads(sh("admit show 1 --json").stdout)["outcome"] == "stopped"
+    ended = json.loads(sh("admit show 1 --json").stdout)
+    assert (ended["outcome"], ended["backend"]) == ("stopped", request.node.callspec.params["sh"])
     assert "can still be resumed" in sh("admit gc").stdout
     sh("admit workspace discard 1 && admit run -- true")
     assert sh(f"ls {DISK}/admitd/workspaces/*").stdout == ""

@@ -24,7 +24,7 @@ def test_a_jobs_output_is_found_by_its_id_and_crowds_nobody_out(service, solo):
     assert lines(long) == [str(number) for number in range(1, 60001)]
     assert any(f"`admit logs {flood}`" in line for line in lines(flood))
     assert solo.sh(f"admit logs {flood} | wc -l") == "3000000"
-    assert service.journal(f"ADMIT_ID={short}", "ADMIT_OUTCOME=succeeded", mine)
+    service.eventually(lambda: service.journal(f"ADMIT_ID={short}", "ADMIT_OUTCOME=succeeded", mine))
 
 
 def test_a_line_reaches_the_journal_while_its_job_runs(service, solo):
