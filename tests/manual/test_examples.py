@@ -29,7 +29,14 @@ def test_quick_start(daemon):
     assert (daemon.work / "passwd.tar.gz").exists()
 
 
+def test_admission(daemon):
+    output = shell(daemon, "admit run -- true\n", *blocks("docs/admission.md"))
+    assert {"it fits now, and would reserve 100M of memory", "nothing waits"} <= set(output.splitlines())
+    assert "no schedule could take less than" in output
+
+
 RECIPES = {
+    "admit-bash -c": ("admitted\n", {"tenant": "work"}),
     "ci.sh": ("building in /", {"tenant": "app", "name": "app/test"}),
     "launch.pl": ("launched\noutcome: succeeded\n", {"memory_limit": 100 << 20}),
     "admit reserve": ("bound\n", {"memory_limit": 100 << 20}),

@@ -50,7 +50,7 @@ WANTS = (
     Option("io-write", "SIZE", "limit writing to this much a second, on each disk"),
     Option("io-weight", "N", "share of disk time, from 1 to 10000; 100 is normal", kind=int),
     Option("disk", "SIZE", "reserve space on the filesystem of the job's folder"),
-    Option("inodes", "N", "reserve files and folders there", kind=int),
+    Option("inodes", "N", "reserve this many files and folders on that filesystem", kind=int),
     Option("scratch", None, "give the job a fresh folder as TMPDIR"),
     Option("worktree", "REF", "run in a fresh git worktree of REF, or of HEAD", bare="HEAD"),
     Option("workspace", "ID", "run in a worktree that was kept", kind=int),
@@ -58,11 +58,11 @@ WANTS = (
     Option("lock", "NAME", "run only while no other job of yours holds this lock", repeats=True),
     Option("max-wait", "TIME", "give up with status 75 after waiting this long; 0 never waits"),
     Option("timeout", "TIME", "stop the job with status 124 after it has run this long"),
-    Option("deadline", "TIME", "the same, for waiting and running together"),
+    Option("deadline", "TIME", "end with status 124 after this long, waiting and running together"),
     Option("priority", "N", "higher goes first among your own requests", kind=int),
-    Option("tenant", "NAME", "your tenants take fair turns"),
-    Option("name", "NAME", "a name for lists; jobs of one name share a learned size"),
-    Option("key", "KEY", "happen at most once: a repeat attaches, or gets the recorded result"),
+    Option("tenant", "NAME", "a label for a group of your jobs; such groups take fair turns"),
+    Option("name", "NAME", "a name to use in place of the id; jobs of one name share a learned size"),
+    Option("key", "KEY", "run at most once: a repeat waits for the first run, and gets its exit status"),
     Option("after", "ID", "wait until that execution has succeeded", repeats=True),
     _NEEDS,
     Option("uses", "KIND:NAME", "wait while the breaker for this model, quota or provider is open", repeats=True),
@@ -95,9 +95,9 @@ VERBS = {
         Option("tail", "N", "begin with the last N lines", short="n", kind=int),
     ),
     "stop": Verb(
-        "[ID...]", "end executions, waiting or running", Option("tenant", "NAME", "all of this tenant of yours"), JSON
+        "[ID...]", "end executions, waiting or running", Option("tenant", "NAME", "all your jobs of this tenant"), JSON
     ),
-    "pause": Verb("ID", "hold a running job, which keeps its memory", Option("undo", None, "let it go on"), JSON),
+    "pause": Verb("ID", "pause a running job, which keeps its memory", Option("undo", None, "let it go on"), JSON),
     "priority": Verb("ID N", "change the priority of a request that waits", JSON),
     "status": Verb("", "the host's memory, and what runs and waits", JSON),
     "list": Verb(
@@ -159,8 +159,8 @@ VERBS = {
         QUIET,
         JSON,
     ),
-    "bind": Verb("ID PID", "make a process the holder of a reservation", JSON),
-    "transfer": Verb("ID PID", "add a background descendant as a further holder", JSON),
+    "bind": Verb("ID PID", "tie a reservation to a process, which holds it until it ends", JSON),
+    "transfer": Verb("ID PID", "let a background descendant hold the reservation too", JSON),
     "clear": Verb(
         "ID",
         "release an execution whose processes are all gone",
@@ -168,7 +168,7 @@ VERBS = {
         Option("signal", "N", "record that this signal killed it", kind=int),
         JSON,
     ),
-    "cancel": Verb("ID...", "end requests that are not bound", JSON),
+    "cancel": Verb("ID...", "end requests that have no process yet", JSON),
     "recover": Verb(
         "ID",
         "release an execution that needs attention; `admit show` prints the command",
@@ -180,7 +180,7 @@ VERBS = {
     "step": Verb("NAME COMMAND...", "inside a job: run a command unless it has succeeded before", _NEEDS, QUIET),
     "resume": Verb(
         "ID [COMMAND...]",
-        "run an unsettled execution again, without its finished steps",
+        "run a stopped or failed job again, without its finished steps",
         Option("detach", None, "run it detached, as submit does", short="d"),
         Option("tenant", "NAME", "refuse unless this is its tenant"),
         QUIET,
@@ -188,7 +188,7 @@ VERBS = {
     ),
     "repair": Verb(
         "TICKET",
-        "grant a blocked run what it lacks, once",
+        "grant a blocked job the capabilities that it lacks",
         Option("grant", "NAME", "refuse unless these are exactly what the ticket is for", repeats=True),
         JSON,
     ),
@@ -203,7 +203,7 @@ VERBS = {
     "breaker reset": Verb(
         "[SCOPE]",
         "close a scope, or all of yours, and clear its history",
-        Option("owner", "UID", "for the operator: another user's", kind=int),
+        Option("owner", "UID", "for the operator: reset this user's scopes", kind=int),
         JSON,
     ),
     "workspace list": Verb("", "scratch folders and worktrees", JSON),
@@ -212,5 +212,7 @@ VERBS = {
     "drain": Verb(
         "", "admit nothing new, and wait for running work to end", Option("undo", None, "admit work again"), JSON
     ),
-    "shutdown": Verb("", "drain, and end the daemon", Option("cancel", None, "stop all work first"), JSON),
+    "shutdown": Verb(
+        "", "wait for running work, and end the daemon", Option("cancel", None, "stop all work first"), JSON
+    ),
 }
