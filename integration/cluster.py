@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 
-from tests.harness import PROGRAMS, Site, eventually
+from tests.harness import PROGRAMS, TIMEOUT, Site, eventually
 
 
 class Cluster:
@@ -32,6 +32,16 @@ class Cluster:
             self.workers[host] = self._dask(host, "worker", "--nthreads", "1", "--no-nanny")
         for host in hosts:
             eventually(lambda host=host: "Registered to" in self.log(host))
+
+    def replace_scheduler(self, *hosts):
+        """The new one has a worker on each of these hosts, and on no other."""
+        for process in (*self.workers.values(), self.scheduler):
+            process.kill()
+            process.wait(TIMEOUT)
+        self._file.unlink(missing_ok=True)
+        self.scheduler = self._dask(self.home, "scheduler", "--port", "0")
+        self.address = eventually(self._read_address)
+        self.add_workers(*hosts)
 
     def log(self, site):
         return (site.folder / "dask.log").read_text()

@@ -155,6 +155,33 @@ def test_many_futures_wait_at_the_scheduler_and_cancelling_stops_them(cluster, h
     assert not any(map(is_alive, pids)) and len(started(cluster, 6)) == 6
 
 
+def test_a_stop_that_overtakes_its_task_still_keeps_it_from_starting(cluster, hosts, monkeypatch):
+    from admitd.dask import hosts as module
+    from admitd.dask.task import PREFIX
+
+    before = sum(map(requests, cluster.hosts))
+    hosts.client.sync(hosts.client.scheduler.admitd_stop, keys=[f"{PREFIX}overtaken"], client=hosts.client.id)
+    monkeypatch.setattr(module.request, "token", lambda: "overtaken")
+    future = hosts.submit(["touch", "ran"])
+    eventually(lambda: future.done() or sum(map(requests, cluster.hosts)) >= before + 2)  # so its start was refused
+    assert not future.done() and not (cluster.home.work / "ran").exists()
+    future.cancel()
+
+
+def test_the_scheduler_forgets_the_stop_of_a_task_that_never_came(cluster, hosts):
+    from admitd.dask import Hosts
+
+    def remembers():
+        return hosts.client.run_on_scheduler(
+            lambda dask_scheduler: "never-sent" in repr(vars(dask_scheduler.plugins["admitd"]))
+        )
+
+    with distributed.Client(cluster.address, set_as_default=False) as other:
+        Hosts(other).stop([distributed.Future("never-sent", other)])
+        assert remembers()
+    eventually(lambda: not remembers())
+
+
 def test_a_key_is_found_on_whichever_host_has_it(cluster):
     lines = ["echo $HOST_NUMBER $$ >>started"] * 8
     with cluster.hosts[0].client().reserve(memory="200M", max_wait=TIMEOUT):

@@ -64,5 +64,5 @@ class Hosts:
     def stop(self, futures: Iterable["Future[Result]"]) -> None:
         """Cancel those that wait. The others end as `stopped`, with their output so far, once they are gone."""
         pending = {each.key: each for each in futures if not each.done()}
-        started = self.client.sync(self.client.scheduler.admitd_stop, keys=list(pending))
+        started = self.client.sync(self.client.scheduler.admitd_stop, keys=list(pending), client=self.client.id)
         self.client.cancel([each for key, each in pending.items() if key not in started])

@@ -14,6 +14,7 @@ from admitd.client.session import Session
 from admitd.client.spawning import KeeperServer
 from admitd.core import errors
 from admitd.core.text import from_wire, to_wire
+from admitd.dask.homes import this_host
 from admitd.dask.order import PLUGIN, Order
 from admitd.keeper.launch import Launch
 from admitd.protocol.link import Json
@@ -61,11 +62,12 @@ class Admission(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Worker) -> None:
         self.worker, self.session, self.keepers = worker, Session(None), KeeperServer()
+        self.host = this_host()
         self.visits: dict[str, Visit] = {}
         self._waiting: set[Visit] = set()
         self._places = asyncio.Semaphore(MAX_WAITING)
         self._scout: asyncio.Task[None] | None = None
-        worker.handlers.update(admitd_plan=self._plan, admitd_stop=self._stop)
+        worker.handlers.update(admitd_plan=self._plan, admitd_stop=self._stop, admitd_host=lambda: self.host)
 
     async def teardown(self, worker: Worker) -> None:
         tasks = [visit.task for visit in self.visits.values() if visit.task]
@@ -99,14 +101,19 @@ class Admission(WorkerPlugin):  # type: ignore[misc]
             "folder": to_wire(order.folder),
             "wanted": order.wanted,
         }
+        return next(iter(await self._answering(answer, workers, "admitd_plan", question)), None)
 
+    async def on_host(self, host: str, workers: list[str]) -> list[str]:
+        return await self._answering(host, workers, "admitd_host", {})
+
+    async def _answering(self, answer: str, workers: list[str], handler: str, question: Json) -> list[str]:
         async def one(address: str) -> object:
             with suppress(OSError, ValueError):  # it has gone, or does not have this plugin yet
-                return await asyncio.wait_for(self.worker.rpc(address).admitd_plan(**question), _ANSWER_WITHIN)
+                return await asyncio.wait_for(getattr(self.worker.rpc(address), handler)(**question), _ANSWER_WITHIN)
             return None
 
         answers = await asyncio.gather(*map(one, workers))
-        return workers[answers.index(answer)] if answer in answers else None
+        return [address for address, given in zip(workers, answers, strict=True) if given == answer]
 
     async def others(self) -> list[str]:
         workers = [each for each in await self.worker.scheduler.admitd_workers() if each != self.worker.address]

@@ -6,10 +6,9 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
+from admitd.dask.homes import Homes
 from admitd.dask.order import PLUGIN
 from admitd.protocol.link import Json
-
-_KEYS_KEPT = 100_000
 
 
 @dataclass
@@ -28,20 +27,32 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
     async def start(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._entries: dict[str, Entry] = {}
-        self._homes: dict[str, str] = {}  # by request key: the worker on which it was last started
+        self._stopped_early: dict[str, str] = {}  # tasks whose stop overtook their submission, each with its client
+        self._homes = Homes()
         for handler in (self.workers, self.arrive, self.move, self.refuse, self.claim, self.started, self.stop):
             scheduler.handlers[f"admitd_{handler.__name__}"] = handler
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
         if finish == "forgotten":
             self._entries.pop(key, None)
+            self._stopped_early.pop(key, None)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        """No further submission of that client's can come."""
+        self._stopped_early = {key: each for key, each in self._stopped_early.items() if each != client}
+
+    async def close(self) -> None:
+        self._homes.close()
 
     def workers(self) -> list[str]:
         return [worker.address for worker in self._scheduler.running]
 
-    def arrive(self, key: str) -> Json:
+    def arrive(self, key: str, once: str | None) -> Json:
+        """`home` is the host that has started the request key `once`, unless it did so for this very task."""
         entry = self._entry(key)
-        return {"waited": time.monotonic() - entry.since, "moves": entry.moves, "started_on": entry.started_on}
+        home = self._homes.of(once) if once and not entry.started_on else None
+        waited = time.monotonic() - entry.since
+        return {"waited": waited, "moves": entry.moves, "started_on": entry.started_on, "home": home}
 
     def move(self, key: str, to: list[str]) -> None:
         """Only a preference, so that a task never waits for a worker that has gone."""
@@ -58,32 +69,29 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
             return None
         return unfit
 
-    def claim(self, key: str, worker: str, once: str | None = None) -> bool:
+    def claim(self, key: str, worker: str, host: str, once: str | None) -> bool:
         """Asked before the command starts. A worker that has been given up on is told no.
 
-        So is one whose request has a key, `once`, that has been started on another. Only that one's daemon knows it.
+        So is one whose request has a key, `once`, that another host has started, unless this is that start's retry.
         """
         entry = self._entry(key)
-        if entry.stopped or not self._is_on(key, worker):
+        if entry.stopped or key in self._stopped_early or not self._is_on(key, worker):
             return False
-        if once is not None:
-            home = self._homes.get(once, worker)
-            if home != worker and home in self.workers() and home not in entry.unfit:
-                self.move(key, [home])
-                return False
-            self._homes[once] = worker
-            if len(self._homes) > _KEYS_KEPT:
-                del self._homes[next(iter(self._homes))]
+        if once and not self._homes.claim(once, host, take_over=bool(entry.started_on)):
+            return False
         entry.started_on.append(worker)
         return True
 
     def started(self, keys: list[str]) -> list[str]:
         return [key for key in keys if key in self._entries and self._entries[key].started_on]
 
-    async def stop(self, keys: list[str]) -> list[str]:
+    async def stop(self, keys: list[str], client: str) -> list[str]:
         """None of them starts from now on. Returns those that had, and whose result is still to be had."""
         for key in keys:
-            self._entries.setdefault(key, Entry()).stopped = True  # this call can overtake the task's submission
+            if key in self._scheduler.tasks:
+                self._entry(key).stopped = True
+            elif client in self._scheduler.clients:
+                self._stopped_early[key] = client
         await self._scheduler.broadcast(msg={"op": "admitd_stop", "keys": keys}, on_error="ignore")
         return [key for key in self.started(keys) if self._is_on(key, self._entries[key].started_on[-1])]
 

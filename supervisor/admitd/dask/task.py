@@ -67,19 +67,26 @@ class _Attempt:
         self._scheduler, self._address = plugin.worker.scheduler, plugin.worker.address
         self._claimed = self._output_is_cut = False
         self._notes: list[str] = []
+        wanted = self._order.wanted
+        self._once = ascii((wanted.get("tenant") or "", wanted["key"])) if "key" in wanted else None
 
     async def main(self) -> Result:
         plugin, visit, wanted = self._plugin, self._visit, self._order.wanted
         await plugin.join_queue(visit)
         self._give_up_thread()
-        past = await self._scheduler.admitd_arrive(key=visit.key)
+        past = await self._scheduler.admitd_arrive(key=visit.key, once=self._once)
         if lost := past["started_on"]:
             if len(lost) > wanted.get("retry", 0):
                 note = "its worker was lost after it had started; with --retry it would have been run again"
                 return Result("unknown", None, lost[-1], notes=(note,))
             self._notes.append(f"it was run again, because its worker {lost[-1]} was lost")
-        if not await self._has_key_here():
+        home, knower = past["home"], await self._worker_for_key(past["home"])
+        if knower is None and home:
+            return self._not_again(home, "no worker of that host answers")
+        if knower is None:
             visit.stay(past["moves"])
+        elif knower != self._address:
+            await self._move(knower)
         left = {name: max(wanted[name] - past["waited"], 0) for name in ("max_wait", "deadline") if name in wanted}
         try:
             command = command_for(self._order)
@@ -89,10 +96,12 @@ class _Attempt:
                 raise errors.Cancelled(error.message, error.id) from None
             if self._claimed:
                 raise
+            if home:
+                return self._not_again(home, error.message)
             await self._refuse(error)
         except errors.NotAdmitted:
             plugin.leave_queue(visit)
-            others = await plugin.others()
+            others = [] if knower else await plugin.others()
             if past["moves"] < len(others) and (target := await plugin.ask(self._order, "room", others)):
                 await self._move(target)
             raise
@@ -104,14 +113,21 @@ class _Attempt:
             raise Reschedule
         worker.handle_stimulus(SecedeEvent(key=key, compute_duration=0, stimulus_id=f"admitd-{time.time()}"))
 
-    async def _has_key_here(self) -> bool:
-        """Each daemon knows only its own keys, so a task goes to the one that has seen its key."""
-        if "key" not in self._order.wanted:
-            return False
-        home = await self._plugin.ask(self._order, "key", [self._address, *await self._plugin.others()])
-        if home and home != self._address:
-            await self._move(home)
-        return home is not None
+    async def _worker_for_key(self, home: str | None) -> str | None:
+        """Each daemon knows only its own keys. Without a `home` that answers, any host may have seen this one."""
+        if self._once is None:
+            return None
+        plugin = self._plugin
+        workers = [self._address, *await plugin.others()]
+        at_home = await plugin.on_host(home, workers) if home else []
+        return await plugin.ask(self._order, "key", at_home or workers) or next(iter(at_home), None)
+
+    def _not_again(self, home: str, why: str) -> Result:
+        note = (
+            f"its key was started on {home}, so it was not run again, and its result cannot be had: {why}. "
+            "Repeat it when that host is back, or use a new key"
+        )
+        return Result("unknown", None, self._address, notes=(note,))
 
     async def _move(self, target: str) -> NoReturn:
         await self._scheduler.admitd_move(key=self._visit.key, to=[target])
@@ -145,9 +161,9 @@ class _Attempt:
         """The scheduler learns of a start before it happens, so that no loss of a worker can hide one."""
         if not self._claimed:
             self._plugin.leave_queue(self._visit)
-            wanted = self._order.wanted
-            once = f"{wanted.get('tenant') or ''}\0{wanted['key']}" if "key" in wanted else None
-            claim = self._scheduler.admitd_claim(key=self._visit.key, worker=self._address, once=once)
+            claim = self._scheduler.admitd_claim(
+                key=self._visit.key, worker=self._address, host=self._plugin.host, once=self._once
+            )
             answer = asyncio.ensure_future(claim)
             yield from completion(answer)
             if not answer.result():

@@ -1,0 +1,69 @@
+"""A keyed command runs once in a cluster, whichever hosts are there when it is repeated."""
+
+from contextlib import closing
+
+import pytest
+
+from integration.cluster import Cluster
+from integration.test_dask import GATED, finish, started
+from tests.harness import TIMEOUT, eventually
+
+pytestmark = pytest.mark.timeout(180)
+
+LINES = ["echo $HOST_NUMBER $$ >>started"] * 3
+KEYED = "-m", "300M", "--key", "once"  # which fits only the second host
+
+
+@pytest.fixture
+def cluster():
+    with closing(Cluster("200M", "400M")) as cluster:
+        yield cluster
+
+
+def lose_worker(cluster, host):
+    cluster.workers[host].kill()
+    cluster.workers[host].wait(TIMEOUT)
+
+
+@pytest.mark.parametrize("lost", ["worker", "daemon", "worker and scheduler"])
+def test_a_repeat_does_not_run_while_the_first_host_is_away(cluster, lost):
+    home = cluster.hosts[1]
+    finish(cluster.batch(*KEYED, lines=LINES))
+    if lost == "daemon":
+        home.kill()
+    else:
+        lose_worker(cluster, home)
+    if "scheduler" in lost:
+        cluster.replace_scheduler(cluster.hosts[0])
+    batch = cluster.batch("-m", "20M", "--key", "once", "--retry", "1", lines=[*LINES, "echo new"])
+    stdout, stderr = batch.communicate(timeout=3 * TIMEOUT)
+    assert len(started(cluster, 3)) == 3
+    assert (batch.returncode, stdout) == (1, "new\n") and "3 unknown" in stderr
+    assert stderr.count("so it was not run again") == 3
+    if lost == "daemon":
+        home.start()
+    else:
+        cluster.add_workers(home)
+    assert "3 succeeded (3 not run again" in finish(cluster.batch("-m", "20M", "--key", "once", lines=LINES))[1]
+    assert len(started(cluster, 3)) == 3
+
+
+def test_a_retry_after_a_lost_worker_takes_the_key_along(cluster):
+    first, second = cluster.hosts
+    options = "-m", "20M", "--key", "once", "--retry", "1"
+    batch = cluster.batch(*options, lines=[GATED])
+    ((number, _),) = started(cluster, 1)
+    lose_worker(cluster, lost := first if number == 1 else second)
+    started(cluster, 2)
+    eventually(lambda: not lost.json("list"))
+    (cluster.home.work / "go").touch()
+    finish(batch)
+    cluster.add_workers(lost)
+    assert "1 succeeded (1 not run again" in finish(cluster.batch(*options, lines=[GATED]))[1]
+
+
+def test_a_key_that_the_scheduler_cannot_record_is_refused(cluster):
+    (cluster.home.folder / "state").write_text("not a folder")
+    assert "XDG_STATE_HOME" in finish(cluster.batch(*KEYED, lines=LINES), status=1)[1]
+    assert not (cluster.home.work / "started").exists()
+    finish(cluster.batch(lines=LINES))
