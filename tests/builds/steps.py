@@ -30,10 +30,16 @@ def step(site, *arguments):
     return shlex.join([sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
 
 
-def build(site, count, mebibytes, *gate, name="Makefile"):
-    """The command of a build with an unlimited -j, and its targets. The test hosts have no make."""
+def build(site, count, mebibytes, *gate, name="Makefile", before=None):
+    """The command of a build with an unlimited -j, and its targets. The test hosts have no make.
+
+    Each step stays tiny until the file `before` exists, if one is named.
+    """
     targets = [f"{name}-{number}.out" for number in range(count)]
     recipe = step(site, "TARGET", mebibytes, *gate)
+    if before:
+        (site.work / "wait.sh").write_text(f'until [ -e {before} ]; do sleep 0.05; done; exec "$@"')
+        recipe = f"sh wait.sh {recipe}"
     if DRIVER == "make":
         text = f"all: {' '.join(targets)}\n%.out:\n\t@{recipe.replace('TARGET', '$@')}\n"
         command = ["make", "-j", "-f", name]
@@ -45,7 +51,7 @@ def build(site, count, mebibytes, *gate, name="Makefile"):
 
 def processes(site):
     """All that run in the site's folder, but for the daemon."""
-    found = psutil.process_iter(["cwd", "status"])
+    found = psutil.process_iter(["cwd", "status", "name"])
     return [each for each in found if each.info["cwd"] == str(site.work) and each.pid != site.daemon.pid]
 
 
@@ -58,5 +64,7 @@ def holding(site, *options, verb="run", **popen):
     command, targets = build(site, 10, 50, "gate")
     client = site.spawn(verb, "-m", "200M", *options, "--", *command, **popen)
     site.reaches(1, "ALLOCATED")
-    eventually(lambda: DRIVER in [each.name() for each in stopped(site)] and site.show(1)["memory_peak"] > 60 << 20)
+    eventually(
+        lambda: DRIVER in [each.info["name"] for each in stopped(site)] and site.show(1)["memory_peak"] > 60 << 20
+    )
     return client, targets

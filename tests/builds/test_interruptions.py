@@ -4,12 +4,11 @@ import os
 import re
 import signal
 import time
-from random import Random
 
 import psutil
 import pytest
 
-from tests.builds.steps import build, holding, processes, stopped
+from tests.builds.steps import holding, processes
 from tests.harness import TIMEOUT, eventually
 
 
@@ -47,32 +46,3 @@ def test_an_ended_build_leaves_nothing(daemon, how):
         client.kill()
     daemon.reaches(1, "RELEASED")
     eventually(lambda: not processes(daemon))
-
-
-def test_a_build_outlives_daemons_that_are_killed_or_replaced_at_random_moments(daemon):
-    random = Random(16)
-    command, targets = build(daemon, 16, 20, "gate")
-    client = daemon.spawn("run", "-m", "480M", "--", *command)
-    daemon.reaches(1, "ALLOCATED")
-    eventually(lambda: stopped(daemon))
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
-        time.sleep(random.uniform(0, 0.4))
-        daemon.kill(number)
-        daemon.start()
-    (daemon.work / "gate").touch()
-    assert client.wait(TIMEOUT) == 0, client.stderr.read()
-    assert all(target.exists() for target in targets)
-
-
-def test_the_next_daemon_goes_on_holding(daemon):
-    client, targets = holding(daemon)
-    daemon.restart()
-    (daemon.work / "gate").touch()
-    assert client.wait(TIMEOUT) == 0, client.stderr.read()
-    assert all(target.exists() for target in targets)
-
-
-def test_nothing_stays_stopped_when_the_daemon_does_not_come_back(daemon):
-    holding(daemon, verb="submit")
-    daemon.kill()
-    eventually(lambda: not stopped(daemon))

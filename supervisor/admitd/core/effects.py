@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from admitd.core.breaker.scopes import Scope
+from admitd.core.builds.room import Room
 from admitd.core.history import History
 from admitd.core.job.model import Event, Job, Outcome
 
@@ -50,6 +51,7 @@ class Hold(Effect, frozen=True):
 
     job: Job
     pids: frozenset[int]
+    room: Room | None = None  # what to keep it in if the daemon ends; None once it is no longer governed
 
 
 class KillBranch(Effect, frozen=True):

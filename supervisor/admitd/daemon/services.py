@@ -1,6 +1,7 @@
 """The daemon's services, wired together, and how they take over what the last daemon left."""
 
 import asyncio
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from admitd.daemon.storage.spool import Receipt, Spool
 from admitd.daemon.storage.workspaces import Workspaces
 from admitd.host import processes
 from admitd.launch import drivers
+from admitd.launch.rescue import rescue
 from admitd.protocol.types import Problem
 
 
@@ -86,15 +88,22 @@ class Daemon:
             self.workspaces.track(job)
             if job.state in BOUND:
                 self.watch.follow(job, adopted=True)
-        for job in jobs:
-            if job.state in BOUND and job.attempt.suspended:
-                self.watch.watched[job.id].tree.pause()
-            elif job.state in BOUND and _may_be_stopped(job):
-                self.watch.watched[job.id].tree.take_over(drivers.names(engine.config.builds.drivers))
+        self._take_over_stops([job for job in jobs if job.state in BOUND])
         for job in jobs:
             self._take_over(job)
         engine.send(Configured(engine.core.policy))
         engine.flush()
+
+    def _take_over_stops(self, jobs: list[Job]) -> None:
+        table, state = rescue(), os.stat(self.site.state)
+        table.succeed(f"stops-{state.st_dev}-{state.st_ino}-{self.engine.ledger.setting('tag')}")
+        for job in jobs:
+            tree = self.watch.watched[job.id].tree
+            if job.attempt.suspended:
+                tree.keep_paused()
+            elif table.is_inherited or _may_be_stopped(job):
+                tree.take_over(drivers.names(self.engine.config.builds.drivers), guess=not table.is_inherited)
+        table.release_unclaimed()
 
     def _take_over(self, job: Job) -> None:
         engine = self.engine
@@ -123,5 +132,6 @@ class Daemon:
 def _may_be_stopped(job: Job) -> bool:
     """By an earlier daemon. A build that was suspended together with its caller is left for `fg` to continue."""
     caller = job.caller and processes.try_stat(job.caller.pid)
-    was_held = job.attempt.branches and job.attempt.branches.holds and not (caller and caller.state == "T")
+    branches = job.attempt.branches
+    was_held = branches and (branches.holds or not job.request.launcher) and not (caller and caller.state == "T")
     return bool(was_held or job.pauses or (job.elastic and job.attempt.cgroup))

@@ -59,3 +59,9 @@ def as_user(uid: int, gid: int, groups: tuple[int, ...]) -> dict[str, Any]:
     if os.geteuid() != 0 or (uid, gid, sorted(groups)) == (0, os.getegid(), sorted(os.getgroups())):
         return {}
     return {"user": uid, "group": gid, "extra_groups": groups}
+
+
+def module_path() -> str:
+    """A child's PYTHONPATH. It stands in for `site`, which is slow and depends on the user."""
+    source_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    return os.pathsep.join([*(entry for entry in sys.path if os.path.isabs(entry)), source_root])

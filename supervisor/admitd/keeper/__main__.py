@@ -14,7 +14,7 @@ elif sys.argv[1] == "detached-server":
 elif sys.argv[1] == "rescuer":
     from admitd.keeper import rescuer
 
-    rescuer.main()
+    rescuer.main(sys.argv[2:])
 else:
     from admitd.keeper import detached
 

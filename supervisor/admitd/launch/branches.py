@@ -3,15 +3,17 @@
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
+from admitd.core.builds.room import Room
 from admitd.core.job.model import Holder, Job
 from admitd.core.readings import BranchUsage, BuildUsage
 from admitd.core.text import printable
 from admitd.host import processes
 from admitd.host.processes import Stat
 from admitd.launch import drivers, farewell, suspension, wrapped
+from admitd.launch.rescue import rescue
 from admitd.launch.suspension import Suspension
 
 _SHELLS = frozenset({"bash", "dash", "sh", "zsh", "fish", "ksh", "mksh", "tcsh"})
@@ -36,6 +38,8 @@ class Branches:
         self._held: dict[int, Suspension] = {}
         self._spared: dict[int, float] = {}
         self._next_look = 0.0
+        self._roots: list[Stat] = []  # the job's processes whose parents are not in it
+        self._facts: set[str] = set()  # its lines in the rescuer's table
         self.inherited = Suspension(dict)  # what an earlier daemon left stopped, until the core has seen the branches
 
     @property
@@ -48,6 +52,7 @@ class Branches:
         if first and not any(each.pid in tree for each in self._wrapped):
             chain = wrapped.chain(first, tree, lambda stat: not (stat.name in _SHELLS or self._is_driver(stat)))
             self._wrapped = {stat.holder for stat in chain}
+        self._roots = [stat for stat in tree.values() if stat.ppid not in tree]
         parents = {stat.ppid for stat in tree.values()} | self._drivers.keys()
         self._drivers = {pid: stat for pid, stat in tree.items() if pid in parents and self._is_driver(stat)}
         return self.has_drivers
@@ -86,8 +91,14 @@ class Branches:
         is_suspended = bool(self._drivers) and all(map(self._is_stopped_by_others, self._drivers.values()))
         return BuildUsage(branches, holdable, is_suspended)
 
-    def hold(self, pids: frozenset[int]) -> None:
-        """Exactly these branches and drivers."""
+    def inherit(self, stopped: Iterable[Holder]) -> None:
+        """Keep what an earlier daemon left, until the first `hold`."""
+        self.inherited.adopt(stopped)
+        self._publish({line for line in rescue().unclaimed if line.startswith(f"job {self._job.id} ")})
+
+    def hold(self, pids: frozenset[int], room: Room | None = None) -> None:
+        """Exactly these branches and drivers. With a `room`, the build is kept in that if the daemon ends."""
+        self._publish({f"job {self._job.id} {fact}" for fact in self._describe(room, bool(pids))} if room else set())
         self._pass_signals()
         now = time.monotonic()
         self._spared = {pid: until for pid, until in self._spared.items() if until > now}
@@ -108,6 +119,23 @@ class Branches:
             farewell.write(members[0], f"admit: {line}", self._job.owner)
             for stat in (*members, *self._walk(members[0].holder).values()):
                 suspension.send(stat.holder, signal.SIGKILL)
+
+    def _describe(self, room: Room, is_holding: bool) -> list[str]:
+        """For the rescuer and the deputy. A launcher that has room is not stopped even for a restart."""
+        launcher = self._job.attempt.holders[-1].pid if self._job.request.launcher else 0
+        brake = " brake" if is_holding or not launcher else ""
+        return [
+            f"room {room.share} {room.cores} {room.pause} {launcher}",
+            *(f"root {stat.start_ticks} {stat.pid}{brake}" for stat in self._roots),
+            *(f"driver {name}" for name in self._names.difference(drivers.DRIVERS) if name.isprintable()),
+        ]
+
+    def _publish(self, facts: set[str]) -> None:
+        for line in facts - self._facts:
+            rescue().add(line)
+        for line in self._facts - facts:
+            rescue().remove(line)
+        self._facts = facts
 
     def _is_launcher(self, process: Stat) -> bool:
         return self._job.request.launcher and process.holder in (self._job.attempt.holders[-1], *self._wrapped)

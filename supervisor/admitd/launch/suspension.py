@@ -36,12 +36,12 @@ def send(holder: Holder, number: int) -> bool:
     return False
 
 
-def continue_all(tree: Iterable[Stat]) -> None:
-    """For processes of which nothing tells who stopped them, as after a restart."""
-    _continue(stat.holder for stat in tree if stat.state == "T")
+def left_stopped(tree: Iterable[Stat], *, guess: bool) -> list[Holder]:
+    """By an earlier daemon. Use `guess` if its table is lost, so that nothing tells who stopped a process."""
+    return [stat.holder for stat in tree if (stat.state == "T" if guess else _entry(stat.holder) in rescue().unclaimed)]
 
 
-def _continue(holders: Iterable[Holder]) -> None:
+def continue_all(holders: Iterable[Holder]) -> None:
     """SIGCONT discards a Ctrl-Z that arrived meanwhile, so that is sent again."""
     for holder in sorted(holders, key=lambda each: (each.start_ticks, each.pid), reverse=True):
         is_asked_to_stop = signal.SIGTSTP in processes.pending_signals(holder.pid)
@@ -75,7 +75,7 @@ class Suspension:
         if self._timer:
             self._timer.cancel()
         stopped, self.stopped, self._timer = self.stopped, set(), None
-        _continue(stopped)
+        continue_all(stopped)
         for holder in stopped:
             rescue().remove(_entry(holder))
 

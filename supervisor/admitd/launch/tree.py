@@ -175,14 +175,20 @@ class Tree:
         self._freeze("0")
         self._suspension.resume()
 
-    def take_over(self, drivers: frozenset[str]) -> None:
+    def keep_paused(self) -> None:
+        """Go on with an earlier daemon's pause."""
+        self._suspension.adopt(suspension.left_stopped(self._visible().values(), guess=False))
+        self.pause()
+
+    def take_over(self, drivers: frozenset[str], *, guess: bool) -> None:
         """Undo what an earlier daemon has stopped. A build waits for its first sample, or it would all run."""
         self._freeze("0")
         tree, attempt = self._visible(), self.job.attempt
-        if attempt.branches and not (attempt.verdict or attempt.reported) and self.branches.find_drivers(tree, drivers):
-            self.branches.inherited.adopt(stat.holder for stat in tree.values() if stat.state == "T")
+        stopped = suspension.left_stopped(tree.values(), guess=guess)
+        if not (attempt.verdict or attempt.reported) and self.branches.find_drivers(tree, drivers):
+            self.branches.inherit(stopped)
         else:
-            suspension.continue_all(tree.values())
+            suspension.continue_all(stopped)
 
     def page_out(self) -> None:
         """Blocks until the kernel has moved all that it can to swap."""

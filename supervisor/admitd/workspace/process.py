@@ -10,12 +10,12 @@ import sys
 from contextlib import ExitStack, suppress
 
 from admitd import syscalls
+from admitd.host.children import module_path
 
 from .wire import HEADER, MAX_REPLY, Setup, frame
 
 _COMMAND = (sys.executable, "-S", "-P", "-m", f"{__package__}.worker")
 _INHERITED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH")
-_SOURCE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 class WorkerProcess:
@@ -93,7 +93,5 @@ class WorkerProcess:
 
 
 def _environment() -> dict[str, str]:
-    """The daemon's module path stands in for `site`, which is slow and depends on the user."""
-    search = [*(entry for entry in sys.path if os.path.isabs(entry)), _SOURCE_ROOT]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return inherited | {"PYTHONPATH": os.pathsep.join(search), "PYTHONUTF8": "1"}
+    return inherited | {"PYTHONPATH": module_path(), "PYTHONUTF8": "1"}

@@ -7,6 +7,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
+from admitd.core.builds.room import Room
 from admitd.core.builds.tuning import BUILDS
 from admitd.core.elastic.estimator import Estimate, Estimator, ahead
 from admitd.core.elastic.growth import Growth
@@ -14,8 +15,8 @@ from admitd.core.elastic.kinds import Kind
 from admitd.core.elastic.member import Member, rank_of
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.history import Run
-from admitd.core.policy import Policy, default_guess
-from admitd.core.readings import BranchUsage
+from admitd.core.policy import default_guess
+from admitd.core.readings import BranchUsage, BuildUsage
 
 
 class Branch(Struct, kw_only=True):
@@ -35,16 +36,6 @@ class Branch(Struct, kw_only=True):
         return self.member.paused if self.member else self.waiting
 
 
-class Room(Struct, frozen=True):
-    """The memory for a job as a whole."""
-
-    share: int  # what its branches are fitted into
-    most: int  # what it may take for a branch that cannot do with less
-    limit: int  # the same, if nothing were kept for other jobs
-    cores: int  # how many of its branches should work at once, while not all can
-    awaited: float = 0  # how long such a branch may be held, if `most` is not enough, for other jobs to release memory
-
-
 class Build:
     def __init__(self, kind_of: Callable[[str], Kind], estimator: Estimator, now: float) -> None:
         self.branches: dict[int, Branch] = {}  # by pid, oldest first
@@ -52,9 +43,14 @@ class Build:
         self.is_tight = False  # not all of its branches can run
         self._kind_of, self.estimator = kind_of, estimator
         self._growth = Growth()
-        self._room = Room(0, 0, 0, 0)
+        self._room = Room.fixed(0, 0, 0)
         self._unsure: Counter[Kind] = Counter()  # how many more must end before its largest so far is trusted
         self._moved = now  # when a branch was last admitted, or ended
+
+    @classmethod
+    def unremembered(cls, now: float) -> "Build":
+        """One that knows nothing of earlier runs."""
+        return cls(lambda program: Kind((), (hash(program),)), Estimator(), now)
 
     @property
     def waiting(self) -> list[Branch]:
@@ -83,9 +79,20 @@ class Build:
         wanted += (max(estimate.reach, estimate.mean) for estimate in estimates)
         return int((self._outside + max(wanted)) / (1 - BUILDS.margin))
 
-    def is_crowded_by(self, starting: int) -> bool:
-        """Whether so many new branches, which are still too small to tell, would not all be admitted."""
-        return bool(self.waiting) or starting * self._guess > self._growth.unkept(self._free(self._room.share))
+    def holds(self, seen: BuildUsage) -> frozenset[int]:
+        """The pids to hold. Drivers are held too once enough branches wait, or `make -j` would start thousands."""
+        held = {pid for pid, branch in self.branches.items() if branch.held_since is not None}
+        starting = sum(branch.runnable and branch.pid not in self.branches for branch in seen.branches)
+        is_crowded = self.waiting or starting * self._guess > self._growth.unkept(self._free(self._room.share))
+        if is_crowded and len(self.waiting) + starting > max(self._room.cores, 2):
+            held.update(seen.drivers)
+        return frozenset(held)
+
+    @property
+    def parked(self) -> int:
+        """What its held branches use, apart from the largest branch of all."""
+        others = sorted(self.branches.values(), key=lambda branch: branch.usage.memory)[:-1]
+        return sum(branch.usage.memory for branch in others if branch.held_since is not None)
 
     @property
     def demand(self) -> int:
@@ -119,14 +126,14 @@ class Build:
             if branch.member:
                 branch.member.sampled = now
 
-    def govern(self, room: Room, policy: Policy, now: float) -> None:
+    def govern(self, room: Room, now: float) -> None:
         self._room, growth = room, self._growth
         self.estimator.reconsider()
         self.estimator.see_running(member.sighting for member in growth.members.values())
         for branch in self.branches.values():
             if member := branch.member:
                 member.estimate = self._estimate(branch, member.shown)
-                member.rank = member.judge_rank(policy.pause)
+                member.rank = member.judge_rank(self._room.pause)
         growth.changed()
         for member, size in list(growth.trims(contended=bool(growth.paused or self.waiting))):
             member.reserved = size
@@ -134,9 +141,9 @@ class Build:
             member.reserved = max(member.reserved + min(self._free(room.most), 0), min(member.reserved, member.use))
         self._favour_first()
         growth.changed()
-        self._steer(policy, now)
+        self._steer(now)
         self._admit(now)
-        self._break_stall(policy, now)
+        self._break_stall(now)
 
     def hopeless(self, *, is_over: bool) -> Branch | None:
         """The largest branch, if no wait is left for it, or if it has already taken the job past all bounds."""
@@ -227,9 +234,11 @@ class Build:
         history = self.estimator.histories.get(kind.lineage[0])
         return history.largest if history else 0
 
-    def _steer(self, policy: Policy, now: float) -> None:
+    def _steer(self, now: float) -> None:
         growth, room = self._growth, self._room
-        for member, size, paused, _ in growth.steer(self._free(room.share), self._margin // 2, policy.pause, {}, now):
+        for member, size, paused, _ in growth.steer(
+            self._free(room.share), self._margin // 2, self._room.pause, {}, now
+        ):
             member.reserved = size
             if member.forced:
                 lacking = ahead(member.use) - member.held
@@ -243,7 +252,8 @@ class Build:
 
     def _admit(self, now: float) -> None:
         """Where not all can run, more than the cores can serve would only spread the memory over unfinished work."""
-        growth, waiting, share = self._growth, self.waiting, self._room.share
+        growth, share = self._growth, self._room.share
+        waiting = sorted(self.waiting, key=lambda branch: -(branch.usage.memory // self._guess))
         estimates = {branch.usage.pid: self._estimate(branch) for branch in waiting}
         wanted = sum(self._size(branch, estimates[branch.usage.pid]) - branch.usage.memory for branch in waiting)
         self.is_tight = bool(growth.paused) or (bool(waiting) and wanted > growth.unkept(self._free(share)))
@@ -287,7 +297,7 @@ class Build:
         self._growth.changed()
         self.estimator.see_start(branch.kind, size)
 
-    def _break_stall(self, policy: Policy, now: float) -> None:
+    def _break_stall(self, now: float) -> None:
         """Those that run may be waiting for a held one, as a test's client does for its server."""
         growth, quiet, is_asleep = self._growth, now - self._moved, not self.working(now)
         running = [branch.member for branch in self.running if branch.member]
@@ -301,7 +311,7 @@ class Build:
                 growth.set_paused(member, None)
                 growth.changed()
                 return
-        is_overdue = quiet >= policy.pause * (1 if is_asleep else BUILDS.long_wait)
+        is_overdue = quiet >= self._room.pause * (1 if is_asleep else BUILDS.long_wait)
         for branch in self.waiting:
             estimate = self._estimate(branch)
             alike = (member.peak for member in growth.members.values() if member.kind == branch.kind)

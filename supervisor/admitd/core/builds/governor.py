@@ -6,7 +6,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from admitd.core.builds.build import Branch, Build, Room
+from admitd.core.builds.build import Branch, Build
+from admitd.core.builds.room import Room
 from admitd.core.builds.tuning import BUILDS
 from admitd.core.effects import Changed, Hold, KillBranch, Learned
 from admitd.core.elastic.estimator import Estimator, ahead
@@ -28,7 +29,7 @@ class _Governed(Struct):
     seen: frozenset[int] = frozenset()  # those of all its branches at the last sample
     killed: frozenset[int] = frozenset()  # those that may not have died yet
     is_near: bool = False
-    is_new: bool = True  # an earlier daemon may have left some of it held
+    room: Room | None = None  # as it was last given with a Hold
     is_parallel: bool = False  # it has had several branches at once
 
 
@@ -45,7 +46,7 @@ class Governor:
         return any(each.held or each.is_near for each in self._jobs.values())
 
     def observe(self, samples: Mapping[int, Usage], now: float) -> Mapping[int, Usage]:
-        """Call before the guard. Returns the samples for it, without the memory of branches that were just killed."""
+        """Call before the guard. Returns the samples for it, without the memory that no job is to be stopped for."""
         jobs, corrected = self._registry.jobs, {}
         for id, usage in samples.items():
             if (usage.build or id in self._jobs) and (job := jobs.get(id)) and job.state in BOUND:
@@ -72,6 +73,7 @@ class Governor:
         estimator = Estimator()
         self._jobs[job.id] = _Governed(Build(partial(self._recall, job, estimator), estimator, now))
         job.attempt.branches = job.attempt.branches or Branches()
+        self._registry.effects.append(Changed(job))  # so that the next daemon looks for what is stopped
         return self._jobs[job.id]
 
     def _recall(self, job: Job, estimator: Estimator, program: str) -> Kind:
@@ -91,7 +93,9 @@ class Governor:
         if seen.suspended or job.attempt.paused is not None:
             build.skip(now)
             governed.is_near = False
-            self._registry.effects += [Hold(job, governed.held)] if governed.held and seen.suspended else []
+            self._registry.effects += (
+                [Hold(job, governed.held, governed.room)] if governed.held and seen.suspended else []
+            )
             return freed
         governed.is_parallel |= len(build.branches) > 1
         member = self._memory.growth.members.get(job.id) if job.elastic else None
@@ -100,16 +104,20 @@ class Governor:
         if member and takes_part:
             room = self._room_in_pool(job, member, build, use, now)
         else:
-            size = policy.pool if job.elastic else job.grant.reserved
-            room = Room(size, size, size, policy.cores)
-        build.govern(room, policy, now)
+            room = Room.fixed(policy.pool if job.elastic else job.grant.reserved, policy.cores, policy.pause)
+        build.govern(room, now)
+        if use > room.limit and self._memory.totals.available >= policy.floor:
+            # They grew while no daemon was looking. They grow no further, and the build works them off one by one.
+            excused = min(use - room.limit, build.parked)
+            job.attempt.peak = max(job.attempt.peak, use)
+            freed, use = freed + excused, use - excused
         if job.request.launcher and (
             branch := build.hopeless(is_over=use > (policy.pool if job.elastic else room.limit))
         ):
             job.attempt.peak = max(job.attempt.peak, usage.memory or 0)
             self._kill(job, governed, branch, room, now)
             freed, use = freed + branch.usage.memory, use - branch.usage.memory
-        self._hold(job, governed, seen, now)
+        self._hold(job, governed, seen, room, now)
         is_active = use > job.attempt.use + TUNING.stir // 2 or bool(build.working(now))
         is_active |= usage.build is not None and usage.cpu > job.attempt.cpu and not job.request.launcher
         governed.is_near = is_active and room.share - use < 2 * TUNING.burst * policy.cores * TUNING.calm_tick
@@ -161,7 +169,7 @@ class Governor:
         share = max(share, build.least(whole if leader == job.id else 0))
         cores = max(registry.policy.cores // (1 + len(tight)), 1)
         patience = registry.policy.pause * (BUILDS.long_wait if any(other.is_working for other in ending) else 1)
-        return Room(min(share, most), most, limit, cores, patience if ending else 0)
+        return Room(min(share, most), most, limit, cores, registry.policy.pause, patience if ending else 0)
 
     def _count_as_fixed(self, member: Member, is_fixed: bool) -> None:
         """While its branches keep a job inside its reservation, the pool neither pauses it nor keeps room for it."""
@@ -177,10 +185,10 @@ class Governor:
             self._memory.recount(job)
             self._registry.effects.append(Changed(job))
 
-    def _hold(self, job: Job, governed: _Governed, seen: BuildUsage, now: float) -> None:
-        """Drivers are held too once enough branches wait, or `make -j` would start thousands."""
+    def _hold(self, job: Job, governed: _Governed, seen: BuildUsage, room: Room, now: float) -> None:
         build, record = governed.build, job.attempt.branches or Branches()
-        held = {pid for pid, branch in build.branches.items() if branch.held_since is not None}
+        holds = build.holds(seen)
+        held = holds.intersection(build.branches)
         pids = frozenset(branch.pid for branch in seen.branches) - governed.killed
         if held and not record.holds:  # so that the next daemon looks for what is stopped
             self._registry.effects.append(Changed(job, urgent=True))
@@ -191,23 +199,21 @@ class Governor:
             record.largest, record.program = largest.peak, largest.program
         if governed.is_parallel:
             record.serial_peak = max(record.serial_peak, build.rest + (largest.usage.memory if largest else 0))
-        starting = sum(branch.runnable and branch.pid not in build.branches for branch in seen.branches)
-        if len(build.waiting) + starting > max(self._registry.policy.cores, 2) and build.is_crowded_by(starting):
-            held.update(seen.drivers)
-        elif build.is_tight and (pids - governed.seen or governed.held.intersection(seen.drivers)):
+        if holds == held and build.is_tight and (pids - governed.seen or governed.held.intersection(seen.drivers)):
             self.bursts_until = now + BUILDS.burst
         governed.seen = pids
-        if held or governed.held or governed.is_new:  # it is repeated, because others can continue what is held
-            governed.held, governed.is_new = frozenset(held), False
-            self._registry.effects.append(Hold(job, governed.held))
+        has_moved = not governed.room or abs(room.share - governed.room.share) > room.share // 8
+        if holds or governed.held or has_moved:  # it is repeated, because others can continue what is held
+            governed.held, governed.room = holds, room
+            self._registry.effects.append(Hold(job, holds, room))
 
     def _let_go(self, job: Job) -> None:
         if record := job.attempt.branches:
             record.running = record.held = 0
         if governed := self._jobs.get(job.id):
             governed.build.is_tight = governed.is_near = False
-            if governed.held:
-                governed.held = frozenset()
+            if governed.room:
+                governed.held, governed.room = frozenset(), None
                 self._registry.effects.append(Hold(job, governed.held))
 
     def _kill(self, job: Job, governed: _Governed, branch: Branch, room: Room, now: float) -> None:

@@ -57,7 +57,7 @@ class Watch:
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
         engine.on(PageOut, lambda effect: self._page_out(effect.job))
         engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
-        engine.on(Hold, lambda effect: self._with_tree(effect.job, lambda tree: tree.branches.hold(effect.pids)))
+        engine.on(Hold, self._hold)
         engine.on(KillBranch, self._kill_branch)
         engine.on(Relimit, lambda effect: self.relimit(effect.job))
 
@@ -312,6 +312,9 @@ class Watch:
             self._loop.call_soon_threadsafe(self._tell, tree, event)
         elif (watched := self.watched.get(tree.job.id)) and watched.tree is tree:
             self._engine.send(event)
+
+    def _hold(self, effect: Hold) -> None:
+        self._with_tree(effect.job, lambda tree: tree.branches.hold(effect.pids, effect.room))
 
     def _kill_branch(self, effect: KillBranch) -> None:
         self._with_tree(effect.job, lambda tree: tree.branches.kill(effect.pid, effect.line))
