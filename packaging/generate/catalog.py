@@ -11,17 +11,17 @@ ENTRIES = {
     "allocated": ("is running", "A process holds the reservation, under its limits."),
     "attention": (
         "needs attention",
-        "Its end can be neither proved nor ruled out, so it keeps its budget. "
+        "admitd cannot tell whether its processes are gone, so it keeps its reservation. "
         "`admit show @ADMIT_ID@` gives the evidence, and the command that releases it.",
     ),
-    "released": ("was released", "Its budget is free again. Its outcome is @ADMIT_OUTCOME@."),
+    "released": ("was released", "Its reservation is free again. Its outcome is @ADMIT_OUTCOME@."),
     "cancelled": ("was cancelled", "The request ended before any process was bound to it."),
-    "transferred": ("has a further holder", "Its budget is held until that background process has ended too."),
+    "transferred": ("has a further holder", "Its reservation lasts until that background process has ended too."),
     "reordered": ("has a new priority", "Its place among its owner's waiting requests has changed."),
     "paused": ("was paused", "It had no room to grow, or was paused by hand. `admit why @ADMIT_ID@` says until when."),
     "resumed": ("runs again", "Its pause is over."),
-    "stopping": ("is being stopped", "The message gives the reason. The budget is held until its processes are gone."),
-    "reported": ("has an exit status", "Its command has ended. The budget is held until its processes are gone."),
+    "stopping": ("is being stopped", "The message gives the reason. Its memory counts until its processes are gone."),
+    "reported": ("has an exit status", "Its command has ended. Its memory counts until its processes are gone."),
     "step": ("recorded a step", "`admit show @ADMIT_ID@` has the trail of its steps."),
     "repaired": ("was repaired", "The operator granted what it lacked. Its owner can run `admit resume @ADMIT_ID@`."),
     "workspace": (

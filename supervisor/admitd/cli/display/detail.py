@@ -175,7 +175,7 @@ def next_steps(execution: Json, width: int | None) -> list[str]:
     if execution["state"] == words.ATTENTION and execution["holder_digest"]:
         why = printable(doubt["detail"]) if (doubt := last_event(execution, "attention")) else "nothing proves its end"
         advice = "Make sure that its processes are gone, then release it; give the real outcome if you know it"
-        steps.append((f"It keeps its budget, because {why}. {advice}:", recover_command(execution)))
+        steps.append((f"It keeps its reservation, because {why}. {advice}:", recover_command(execution)))
     elif execution.get("suspended"):
         steps.append(("Let it go on:", f"admit pause --undo {id}"))
     elif ticket and not ticket["repaired"]:
