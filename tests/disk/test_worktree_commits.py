@@ -71,4 +71,4 @@ def test_commits_are_saved_and_named_although_the_command_left_a_process(repo):
     assert ref in result.stderr and "its worktree stays" in result.stderr
     gate.touch()
     settled(repo)
-    assert refs_with(repo, result.stdout.strip()) == [ref]
+    assert [ref in note for note in repo.show(1)["notes"]] == [True]

@@ -16,7 +16,7 @@ from admitd.launch import drivers, farewell, suspension, wrapped
 from admitd.launch.rescue import rescue
 from admitd.launch.suspension import Suspension
 
-_SHELLS = frozenset({"bash", "dash", "sh", "zsh", "fish", "ksh", "mksh", "tcsh"})
+_JOB_CONTROL_SHELLS = frozenset({"bash", "dash", "sh", "zsh", "fish", "ksh", "mksh", "tcsh"})
 _WATCHERS = frozenset({"sudo", "su", "runuser", "doas", "script", "unshare", "nsenter", "gdb", "lldb-server"})
 _ENDING = frozenset({signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM})
 _SPARED = 3.0  # how long what is held runs to handle such a signal
@@ -25,7 +25,9 @@ _SIGNALS_EVERY = 0.1
 
 def _sees_stop(parent: Stat | None, child: Stat) -> bool:
     """A shell with job control gives each command a process group."""
-    return parent is not None and (parent.name in _WATCHERS or (parent.name in _SHELLS and parent.pgid != child.pgid))
+    return parent is not None and (
+        parent.name in _WATCHERS or (parent.name in _JOB_CONTROL_SHELLS and parent.pgid != child.pgid)
+    )
 
 
 class Branches:
@@ -50,7 +52,9 @@ class Branches:
         self._names = names
         first = tree.get(self._job.attempt.holders[-1].pid) if self._job.request.launcher else None
         if first and not any(each.pid in tree for each in self._wrapped):
-            chain = wrapped.chain(first, tree, lambda stat: not (stat.name in _SHELLS or self._is_driver(stat)))
+            chain = wrapped.chain(
+                first, tree, lambda stat: not (stat.name in _JOB_CONTROL_SHELLS or self._is_driver(stat))
+            )
             self._wrapped = {stat.holder for stat in chain}
         self._roots = [stat for stat in tree.values() if stat.ppid not in tree]
         parents = {stat.ppid for stat in tree.values()} | self._drivers.keys()

@@ -19,7 +19,7 @@ MAX_WORDS = 256  # of one command; the rest are ignored
 MAX_TITLE = 4096
 MAX_DEPTH = 16  # of shells, wrappers and evals inside each other
 
-_SHELLS = frozenset({"admit-bash", "ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"})
+_BOURNE_SYNTAX_SHELLS = frozenset({"admit-bash", "ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"})
 _SHELL_OPTIONS = frozenset({"-o", "+o", "-O", "+O", "--rcfile", "--init-file"})
 _BUILTIN_NAMES = (
     ": [ alias bg bind break caller cd compgen complete continue declare dirs disown echo enable exit export false "
@@ -92,7 +92,7 @@ class _Reader:
         self._budget.spend(4 + len(arguments))
         if depth > MAX_DEPTH or not name or _COMPUTED.search(name):
             raise NotUnderstood
-        if name in _SHELLS:
+        if name in _BOURNE_SYNTAX_SHELLS:
             self._shell(name, arguments, stdin, depth)
         elif inner := unwrap(name, arguments):
             self.command(inner, stdin, depth + 1)

@@ -9,7 +9,7 @@ from admitd.core.elastic.estimator import best_peak
 from admitd.core.events import Event
 from admitd.core.job import causes, endings, lifecycle
 from admitd.core.job.causes import Cause
-from admitd.core.job.model import Code, Evidence, Happening, Holder, Job, State, Verdict
+from admitd.core.job.model import Code, Evidence, Happening, Holder, Job, Outcome, State, Verdict
 from admitd.core.scheduling.scheduler import Scheduler
 
 
@@ -181,6 +181,40 @@ class Reported(Event, frozen=True):
             core.registry.effects.append(Changed(job, urgent=True))
         if self.exec_failed:
             core.breaker.exec_failed(job, now)
+
+
+class OutputLost(Event, frozen=True):
+    """What the command wrote did not reach whoever it was for. That may turn out after the release."""
+
+    job: Job
+    why: str
+
+    def apply(self, core: Scheduler, now: float) -> None:
+        attempt = self.job.attempt
+        if attempt.output_lost is None:
+            attempt.output_lost = self.why
+            if attempt.outcome is Outcome.SUCCEEDED:
+                attempt.outcome = Outcome.FAILED
+            _record_correction(core, self.job, self.why, now)
+
+
+class StoppedUnheard(Event, frozen=True):
+    """The job was released as a success before it became known that somebody had stopped it."""
+
+    job: Job
+    verdict: Verdict
+
+    def apply(self, core: Scheduler, now: float) -> None:
+        attempt = self.job.attempt
+        attempt.verdict, attempt.outcome = self.verdict, self.verdict.outcome
+        _record_correction(core, self.job, self.verdict.reason, now)
+
+
+def _record_correction(core: Scheduler, job: Job, why: str, now: float) -> None:
+    if job.state is State.RELEASED and not job.attempt.leftover:  # a leftover's last report marks its command's end
+        core.registry.record(job, Happening.REPORTED, f"{job.attempt.outcome}: {why}", now)
+    else:
+        core.registry.effects.append(Changed(job, urgent=True))
 
 
 class LeftRunning(Event, frozen=True):

@@ -32,7 +32,12 @@ def check_same_request(recorded: Job, new: Job) -> None:
 
 def is_settled(job: Job) -> bool:
     """Only a job's own verdict settles its key, and a job that never ran has given none."""
-    return job.has_run and job.attempt.outcome in SETTLING
+    return job.has_run and job.attempt.outcome in SETTLING and not job.attempt.output_lost
+
+
+def holds_key(job: Job) -> bool:
+    """False if nothing ever happened under its key, which is then free for the next request."""
+    return job.state not in FINAL or job.has_run or bool(job.ticket) or not (job.request.command or job.attempt.verdict)
 
 
 def is_resumable(job: Job) -> bool:

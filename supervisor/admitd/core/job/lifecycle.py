@@ -66,7 +66,7 @@ def keeps_background(job: Job) -> bool:
 
 
 def outcome_of(job: Job) -> Outcome:
-    """A release never claims success: only a reported exit code of 0 does, or holding space for a path to its end."""
+    """A release never claims success. An exit code of 0 with no output lost does, and so does the end of a path."""
     if job.attempt.leftover and job.attempt.outcome:
         return job.attempt.outcome
     if job.attempt.verdict:
@@ -75,13 +75,9 @@ def outcome_of(job: Job) -> Outcome:
         return job.attempt.evidence.outcome
     if not job.attempt.reported:
         return Outcome.SUCCEEDED if job.processless else Outcome.UNKNOWN
-    return (
-        Outcome.SUCCEEDED
-        if job.attempt.exit_code == 0
-        else Outcome.STOPPED
-        if job.attempt.interrupted
-        else Outcome.FAILED
-    )
+    if job.attempt.exit_code == 0 and not job.attempt.output_lost:
+        return Outcome.SUCCEEDED
+    return Outcome.STOPPED if job.attempt.interrupted else Outcome.FAILED
 
 
 def exit_status(job: Job) -> int | None:
@@ -91,8 +87,8 @@ def exit_status(job: Job) -> int | None:
     if job.attempt.verdict and job.attempt.verdict.exit_status is not None and not job.attempt.leftover:
         return job.attempt.verdict.exit_status
     outcome = outcome_of(job)
-    if job.attempt.reported and outcome in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.STOPPED):
-        return 128 + job.attempt.signal if job.attempt.signal else job.attempt.exit_code
+    if job.attempt.reported and outcome in (Outcome.FAILED, Outcome.STOPPED):  # 0 is only ever for a success
+        return 128 + job.attempt.signal if job.attempt.signal else job.attempt.exit_code or 125
     return _EXIT_STATUS.get(outcome, 125)
 
 

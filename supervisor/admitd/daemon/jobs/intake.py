@@ -105,14 +105,7 @@ class Intake:
         records, request, uid = self._engine.records, draft.request, draft.owner.uid
         if job := records.by_token(uid, request.token, stored=draft.detached):
             return job, False
-        if job := records.by_key(uid, request.tenant, request.key):
-            if (
-                job.state in FINAL
-                and not job.has_run
-                and not job.ticket
-                and (job.request.command or job.attempt.verdict)
-            ):
-                return None  # nothing ever happened under this key
+        if (job := records.by_key(uid, request.tenant, request.key)) and durable.holds_key(job):
             durable.check_same_request(job, draft)
             return job, True
         return None

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop
 from admitd.core.events import Event
-from admitd.core.events.jobs import Gone, LeftRunning, LimitEscaped, Noted, RanOn, Reported, Seen
+from admitd.core.events.jobs import Gone, LeftRunning, LimitEscaped, Noted, OutputLost, RanOn, Reported, Seen
 from admitd.core.events.requests import Requeued
 from admitd.core.job.causes import OomCounts
 from admitd.core.job.lifecycle import BOUND, keeps_background
@@ -108,7 +108,7 @@ class Watch:
         if end.error:
             engine.send(Noted(job, f"its command could not be started; `admit logs {job.id}` says why"))
         if end.lost:
-            engine.send(Noted(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
+            engine.send(OutputLost(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
         watched = self.watched.get(job.id)
         cpu, read, written = _spent(job, end, nested := watched.tree.nested if watched else (0, 0, 0))
         if watched and (outer := watched.waited_for_in):
@@ -260,9 +260,6 @@ class Watch:
             return
         if self.kills.judge(job):  # the rest of the tree is still dying
             return
-        if job.places.worktree:
-            note = f"its worktree stays for as long as {_names(left)} runs; `admit stop {job.id}` ends that"
-            self._engine.send(Noted(job, note))
         self._engine.send(LeftRunning(job, tree.usage().memory or 0, _names(left)))
 
     def _name_leftovers(self, watched: Watched) -> None:

@@ -48,6 +48,7 @@ def execution(engine: Engine, job: Job, peer: Peer, *, looking: bool = False) ->
         return view
     view.outcome, view.exit_code, view.signal = job.attempt.outcome, job.attempt.exit_code, job.attempt.signal
     view.exit_status, view.notes = lifecycle.exit_status(job), job.attempt.notes
+    view.reason = job.attempt.output_lost
     if job.attempt.verdict and job.attempt.leftover:
         view.notes = [*job.attempt.notes, f"what its command left running was ended: {job.attempt.verdict.reason}"]
     elif job.attempt.verdict:

@@ -317,6 +317,9 @@ class Workspaces:
             for record in records:
                 if record.kind == "worktree" and job.state not in FINAL:
                     await self._save_commits(record)
+            if job.places.worktree and job.attempt.leftover:
+                note = f"its worktree stays until what it left running has ended; `admit stop {job.id}` ends that"
+                self._engine.send(Noted(job, note, withdrawn=job.state in FINAL))
             for record in records:
                 if await self.dispose(record) and record.id in self.records and job.state in FINAL:
                     again = f"`admit run --workspace {record.id}` runs in it, and " if record.has_work else ""
