@@ -31,6 +31,17 @@ def test_limits_are_in_the_cgroup_before_the_command_starts(service):
     assert "no disk here acts on weights" in foreground.stderr
 
 
+def test_a_job_that_got_its_unit_while_it_waited_has_its_limit_too(service):
+    gate = Gate(service.host)
+    first = service.reaches(service.submit("--lock", "turn", "--", *gate.then()), "ALLOCATED")
+    script = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max"
+    second = service.start("run", "-q", "--lock", "turn", "-m", "64M", "--", "sh", "-c", script)
+    service.eventually(lambda: service.sh(f"ls /sys/fs/cgroup/admit.slice | grep admit-{first['id'] + 1}- || true"))
+    gate.open()
+    assert second.wait().stdout == f"{64 * MIB}\n"
+    assert service.last()["enforcement"] == "kernel"
+
+
 def test_elastic_jobs_share_a_backstop_that_leaves_fixed_jobs_their_room(service):
     gate, memory = Gate(service.host), service.json("status")["memory"]
     elastic = service.reaches(service.submit("--", *gate.then()), "ALLOCATED")

@@ -23,6 +23,11 @@ def link() -> Link:
     return _link[0]
 
 
+def connect() -> None:
+    """The daemon then takes the connection in while this process prepares its call."""
+    drive(link().open())
+
+
 def call(method: str, **parameters: object) -> Json:
     return drive(link().call(method, {name: value for name, value in parameters.items() if value is not None}))
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 
 from admitd import syscalls
-from admitd.cli import calls, ending, terminal
+from admitd.cli import calls, ending, forking, terminal
 from admitd.client import pipes
 from admitd.client.finder import Finder
 from admitd.client.job import Run, placed
 from admitd.core.errors import AdmitError, Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown
 from admitd.cpython import signal
 from admitd.host.files import try_read
-from admitd.keeper import attached, process
+from admitd.keeper import process
 from admitd.keeper.attached import KeptChild
-from admitd.keeper.family import Family
 from admitd.keeper.process import TERMINAL_STOPS
 from admitd.protocol.fastjson import dumps
 from admitd.protocol.ops import Wait, alongside, block, drive, within
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from admitd.protocol.ops import Op
 
 _ASKS_TO_END = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_ENDS_A_WAIT = (Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown)
 _PASSED_ON = signal.valid_signals() - {
     *(signal.SIGKILL, signal.SIGSTOP),
     *(signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ),  # these are about this process
@@ -36,34 +36,17 @@ _PASSED_ON = signal.valid_signals() - {
 }
 
 
-def original_environment() -> dict[bytes, bytes]:
-    """Python adds LC_CTYPE to its own in the C locale."""
-    try:
-        with open("/proc/self/environ", "rb", buffering=0) as file:
-            entries = [entry.partition(b"=") for entry in file.readall().split(b"\0")]
-    except OSError:
-        return dict(os.environb)
-    return {name: value for name, equals, value in entries if name and equals}
-
-
-def prepare() -> list[int]:
-    """Call before anything is opened. Returns the descriptors that the command is to inherit."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # the daemon cancels the request of a caller that dies
-    return process.inheritable_descriptors()
-
-
 class Foreground(Run):
     def __init__(
         self, method: str, parameters: Json, command: Launch, inherited: list[int], arguments: Arguments
     ) -> None:
-        if method == "Admit":
-            parameters = parameters | pipes.about_streams(0, 1, 2)
         super().__init__(calls.link(), method, parameters, command)
+        if method == "Admit":
+            self.hints = pipes.about_streams(0, 1, 2)
         self._inherited, self._arguments = inherited, arguments
         self._stop_asked = self._end_asked = False
         self._ends = {number for number in _ASKS_TO_END if signal.getsignal(number) != signal.SIG_IGN}  # see nohup
-        self._keepers: list[int] = []
+        self.forked: KeptChild | None = None  # a keeper that was forked before this object was made
         self._said: list[str] = []  # the notes that this attempt began with
         self._parting: Json | None = None  # the execution, as a daemon that is shutting down has left it
         if not arguments.get("quiet") or arguments.get("json"):
@@ -79,8 +62,9 @@ class Foreground(Run):
     def main(self) -> int:
         try:
             result = drive(self.run())
-        except (Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown) as error:
-            if error.id is None or not self._arguments.get("json"):
+        except AdmitError as error:
+            self._collect()
+            if not (isinstance(error, _ENDS_A_WAIT) and error.id and self._arguments.get("json")):
                 raise
             terminal.say(error.message)
             parting = self._parting if isinstance(error, Cancelled | ShuttingDown) else None
@@ -112,30 +96,18 @@ class Foreground(Run):
     def _tell(self, execution: Json) -> None:
         terminal.write(f"{dumps(execution).decode()}\n")  # stdout is the command's
 
-    def spawn(self, command: Launch, execution: Json) -> Op[Child]:
+    def granted(self, execution: Json) -> None:
         terminal.end_waiting()
-        if self._keepers and not self._arguments.get("quiet"):
+        if self._attempted and not self._arguments.get("quiet"):
             self._said = execution["notes"]
             for note in self._said:
                 terminal.say(note)
+
+    def spawn(self, command: Launch) -> Op[Child]:
         for fd in self._inherited if self._may_retry else ():
             if fd not in (1, 2):
                 self.offer(fd, is_stdin=fd == 0)
-        control, theirs = attached.control_pair()
-        mask = process.block_signals()
-        try:
-            if (pid := os.fork()) == 0:
-                try:
-                    control.close()
-                    reaping = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    attached.keep(theirs, Family(command, mask, lambda: signal.signal(signal.SIGCHLD, reaping)))
-                finally:
-                    os._exit(0)
-        finally:
-            process.restore_signals(mask)
-            theirs.close()
-        self._keepers.append(pid)
-        child = KeptChild(control)
+        child, self.forked = self.forked or forking.fork_keeper(command), None
         yield from child.ready()
         return child
 
@@ -212,7 +184,7 @@ class Foreground(Run):
 
     def _collect(self) -> None:
         """So that `time` counts the command, and no zombie is left to a container's first process."""
-        for pid in self._keepers:
+        for pid in forking.keepers:
             try:
                 pidfd = syscalls.pidfd_open(pid)
                 is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon

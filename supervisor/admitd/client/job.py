@@ -1,10 +1,10 @@
-"""Running a command as an execution: wait, start it held, let it go once it is bound, and report its end."""
+"""Running a command as an execution: start it held, ask for room, let it go once it is bound, and report its end."""
 
 from __future__ import annotations
 
 import time
 
-from admitd.client.request import token
+from admitd.client.request import can_be_held_early, token
 from admitd.core.errors import AdmitError, DeadlineExceeded, InvalidRequest, Lapsed, Requeued
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Wait, alongside, within
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
         pid: int
         keeper: int | None
 
+        def fileno(self) -> int:
+            """Readable once the child has ended."""
+
         def go(self) -> None: ...
         def wait(self) -> Op[Exit | None]: ...
         def leave(self) -> None: ...
@@ -34,13 +37,15 @@ if TYPE_CHECKING:
 
 _LATE = 0.5  # a report that waited this long for a daemon says when the command ended
 _CLEAN_UP = 45.0
-_HINTS = ("reads", "writes")  # nobody asked for these, and a daemon that has outlived an upgrade may not know them
 
 
 def placed(launch: Launch, execution: Json) -> Launch:
     worktree = execution["directory"] if execution["workspace"] != execution["scratch"] else None
-    items = execution.get("variables") or {}  # a daemon that was started before an upgrade sends none
-    return launch.placed(execution["scratch"], worktree, items)
+    return launch.placed(execution["scratch"], worktree, execution.get("variables") or {})
+
+
+def _identity(child: Child) -> Json:
+    return {"pid": child.pid, "keeper": child.keeper}
 
 
 class Ending:
@@ -61,23 +66,29 @@ class Run:
     def __init__(self, link: Link, method: str, parameters: Json, command: Launch) -> None:
         self.link, self.command = link, command
         self._method, self._parameters = method, parameters | {"attached": True, "token": token()}
+        self.hints: Json = {}  # further parameters of the request, which it can do without
+        self._held: Child | None = None
         self._running: Child | None = None
         self._attempted: Json | None = None  # the daemon may keep this attempt's budget until it hears how it ended
         self._end: Exit | None = None
-        self._keeps_accounts = False
         self._may_retry = method == "Resume" or bool(parameters.get("retry"))
         self._input: Input | None = None
         self._deadline: float | None = time.monotonic() + parameters["deadline"] if "deadline" in parameters else None
         self._time_is_up_at = self._deadline  # for the latest attempt, by its timeout or the deadline
 
-    def spawn(self, command: Launch, execution: Json) -> Op[Child]:
+    def spawn(self, command: Launch) -> Op[Child]:
         raise NotImplementedError
+
+    def may_spawn_early(self) -> bool:
+        return self._method == "Admit" and can_be_held_early(self._parameters)
+
+    def granted(self, execution: Json) -> None:
+        """Called when the wait for an attempt is over."""
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
         if isinstance(timeout := self._parameters.get("timeout"), int | float):
             end = time.monotonic() + timeout
             self._time_is_up_at = min(end, self._deadline or end)
-        self._keeps_accounts = "cpu_time" in execution  # a daemon that was started before an upgrade does not
         child.go()
         return (yield from alongside(child.wait(), self._attend(execution["id"]), *self.meanwhile()))
 
@@ -114,15 +125,22 @@ class Run:
 
     def run(self) -> Op[Ending]:
         try:
+            if self.may_spawn_early():
+                try:
+                    self._held = yield from self.spawn(self.command)
+                except (AdmitError, OSError):
+                    pass  # there may be processes and descriptors to spare by the time that it is admitted
             while (ending := (yield from self._attempt())) is None:
                 pass
         except (GeneratorExit, Unreachable):
             raise
         except BaseException as error:
+            self._discard_held()
             if self._running or not isinstance(error, AdmitError):
                 yield from self._clean_up()
             raise
         finally:
+            self._discard_held()
             if self._running:
                 self._running.close()
             if self._input:
@@ -131,32 +149,19 @@ class Run:
 
     def _attempt(self) -> Op[Ending | None]:
         """None if there is to be another."""
-        link = self.link
-        try:
-            reply = yield from link.call(self._method, self._parameters, self.on_update)
-        except InvalidRequest as error:
-            if error.parameter in _HINTS and self._parameters.pop(error.parameter, None):
-                return None
-            raise
+        reply = yield from self._ask()
         execution = reply["execution"]
         if reply["joined"]:
+            self._discard_held()
             return Ending((yield from self._follow(execution)), None, joined=True)
+        self.granted(execution)
         own = {"id": execution["id"], "attempt": execution["attempt"]}
-        try:
-            child = yield from self.spawn(placed(self.command, execution), execution)
-        except AdmitError:
-            yield from self._clean_up()
-            raise
-        self._attempted, self._end = own, None
-        try:
-            execution = (yield from link.call("Start", own | {"pid": child.pid, "keeper": child.keeper}))["execution"]
-        except BaseException as error:
-            child.close()
-            if isinstance(error, Lapsed):  # this process was stopped, as by Ctrl-Z, while its turn came and went
-                self._parameters["token"] = token()
-            if isinstance(error, Requeued | Lapsed):
-                return None
-            raise
+        if self._held and execution["state"] == "ALLOCATED":
+            self._attempted = own
+        elif not (execution := (yield from self._start(own, placed(self.command, execution)))):
+            return None
+        assert self._held
+        child, self._held = self._held, None
         self._running = child
         end = self._end = yield from self.supervise(child, execution)
         self._running = None
@@ -173,6 +178,58 @@ class Run:
         )
         return Ending(execution, end) if is_last else None
 
+    def _ask(self) -> Op[Json]:
+        """Make the request, with the held child if there is one."""
+        if self._held is None:
+            return (yield from self._call(self._method, self._parameters | self.hints, self.hints, self.on_update))
+        hints = self.hints | {"child": _identity(self._held)}
+        parameters = self._parameters | hints
+
+        def on_update(reply: Json) -> None:
+            if reply.get("child_declined"):
+                del parameters["child"]  # the link repeats them to the next daemon
+                self._discard_held()
+            elif self.on_update:
+                self.on_update(reply)
+
+        return (yield from self._call(self._method, parameters, hints, on_update))
+
+    def _start(self, own: Json, command: Launch) -> Op[Json | None]:
+        """Have the held child bound to a reservation. None if the request must be made again."""
+        if self._held and (command is not self.command or (yield Wait([self._held.fileno()], timeout=0))):
+            self._discard_held()  # as when a signal for the whole process group has ended it during the wait
+        try:
+            self._held = self._held or (yield from self.spawn(command))
+        except AdmitError:
+            yield from self._clean_up()
+            raise
+        self._attempted, self._end = own, None
+        try:
+            execution: Json = (yield from self.link.call("Start", own | _identity(self._held)))["execution"]
+        except (Requeued, Lapsed) as error:
+            self._discard_held()
+            if isinstance(error, Lapsed):  # this process was stopped, as by Ctrl-Z, while its turn came and went
+                self._parameters["token"] = token()
+            return None
+        return execution
+
+    def _discard_held(self) -> None:
+        if child := self._held:
+            self._held = None
+            child.close()
+
+    def _call(
+        self, method: str, parameters: Json, hints: Json, on_update: Callable[[Json], None] | None = None
+    ) -> Op[Json]:
+        """A private daemon goes on through an upgrade of its clients, and may not know those in `hints`."""
+        try:
+            return (yield from self.link.call(method, parameters, on_update))
+        except InvalidRequest as error:
+            if error.parameter not in hints:
+                raise
+        known = {name: value for name, value in parameters.items() if name not in hints}
+        return (yield from self.link.call(method, known, on_update))
+
     def _follow(self, execution: Json) -> Op[Json]:
         """Another request's execution. This one's deadline ends the wait, not that job."""
         wait = self.link.call("Wait", {"id": (id := execution["id"])})
@@ -187,13 +244,13 @@ class Run:
 
     def _finish(self, own: Json, end: Exit | None) -> Op[Json]:
         report = (end.report() if end else {}) | ({"input_spent": self._input.is_spent} if self._input else {})
-        accounts = end.accounts() if end and self._keeps_accounts else {}
 
         def finish() -> Op[Json]:
             yield from self.link.open()
             now = time.clock_gettime(time.CLOCK_BOOTTIME)
             late = {"uptime": end.uptime} if end and now - end.uptime > _LATE else {}
-            return (yield from self.link.call("Finish", own | report | accounts | late))
+            accounts = end.accounts() if end else {}
+            return (yield from self._call("Finish", own | report | late | accounts, accounts))
 
         reply = yield from alongside(finish(), *self.meanwhile())
         execution: Json = reply["execution"]
@@ -207,11 +264,11 @@ class Run:
         """Have the job stopped, and record how it really ended."""
 
         def stop() -> Op[None]:
-            yield from self.link.call("Withdraw", {"token": self._parameters["token"]})
+            withdrawn = yield from self.link.call("Withdraw", {"token": self._parameters["token"]})
             if self._running:
                 self._end = yield from alongside(self._running.wait(), *self.meanwhile())
-            if self._attempted:
-                yield from self._finish(self._attempted, self._end)
+            if own := self._attempted or withdrawn.get("started"):
+                yield from self._finish(own, self._end)
 
         try:
             yield from within(_CLEAN_UP, stop())

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from admitd.protocol.link import Json, Link
 
 Stream = int | IO[Any] | None  # as in subprocess
+_MOST_EARLY = 8
 
 
 class PipedRun(Run):
@@ -57,6 +58,7 @@ class PipedRun(Run):
                 yield from self._collect_the_rest()
             return ending
         finally:
+            self._server.early.discard(self)
             self._drain()
 
     def _collect_the_rest(self) -> Op[None]:
@@ -72,7 +74,19 @@ class PipedRun(Run):
         except TimeoutError:
             self.cut_short = True
 
-    def spawn(self, command: Launch, execution: "Json") -> Op["Child"]:
+    def may_spawn_early(self) -> bool:
+        """Only a few at a time, because a program may have thousands of requests waiting."""
+        server = self._server
+        if server.backend is None or len(server.early) >= _MOST_EARLY or not super().may_spawn_early():
+            return False
+        server.early.add(self)
+        return True
+
+    def granted(self, execution: "Json") -> None:
+        self._server.early.discard(self)
+        self._server.backend = execution["backend"]
+
+    def spawn(self, command: Launch) -> Op["Child"]:
         self._drain()
         with ExitStack() as theirs:
             stdio: list[int] = []
@@ -80,7 +94,7 @@ class PipedRun(Run):
                 stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
             self.offer(stdio[0])
             command = command.replace(streams=stdio)
-            if CAPABILITIES[execution["backend"]].cgroups and GatedChild.can_start(command):
+            if CAPABILITIES[self._server.backend or "process"].cgroups and GatedChild.can_start(command):
                 return GatedChild(command, self.inheritable())
             return (yield from self._server.spawn(command))
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SIZES = ("memory", "disk", "io_read", "io_write")
 _TIMES = ("max_wait", "timeout", "deadline")
 _LISTS = ("after", "needs", "uses", "lock")
+_DECIDED_AT_THE_GRANT = ("scratch", "worktree", "workspace", "take", "retry")  # its folder, environment or input
 
 
 def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str) -> Json:
@@ -71,6 +72,11 @@ def _counts(value: object) -> dict[str, object]:
         name.encode()
         found[name] = found.get(name, 0) + int(count or 1)
     return dict(found)
+
+
+def can_be_held_early(parameters: Json) -> bool:
+    """Whether its command can be forked before it is admitted, so that one call both admits and starts it."""
+    return not any(map(parameters.get, _DECIDED_AT_THE_GRANT))
 
 
 def token() -> str:

@@ -137,8 +137,7 @@ class Session:
         command = command_of(argv_of(args, shell), cwd, env)
         pipes = (subprocess.PIPE, subprocess.PIPE) if capture_output else (stdout, stderr)
         if resume is None:
-            shared = map(descriptor_of, range(3), (stdin if input is None else subprocess.PIPE, *pipes))
-            method, parameters = "Admit", parameters_of(options) | about(command) | about_streams(*shared)
+            method, parameters = "Admit", parameters_of(options) | about(command)
         else:
             method, parameters = (
                 "Resume",
@@ -146,6 +145,9 @@ class Session:
             )
         parameters = yield from self._with_ids(parameters)
         run = self.piped(method, parameters, command, (stdin, *pipes))
+        if resume is None:
+            shared = map(descriptor_of, range(3), (stdin if input is None else subprocess.PIPE, *pipes))
+            run.hints = about_streams(*shared)
         run.input = input.encode(encoding or "utf-8", errors or "strict") if isinstance(input, str) else input
         try:
             ending = yield from run.run()

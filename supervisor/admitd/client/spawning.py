@@ -89,6 +89,9 @@ class GatedChild:
         script += f"trap 'echo >&{GATE}' EXIT; {{ exec \"$@\"; }} {GATE}>&-"
         return [SHELL, b"-c", os.fsencode(script), b"admit", *command.argv]
 
+    def fileno(self) -> int:
+        return self._pidfd
+
     def go(self) -> None:
         with suppress(ConnectionError):
             self._gate.send(b"\n", socket.MSG_NOSIGNAL)
@@ -145,6 +148,8 @@ class KeeperServer:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._server: tuple[int, socket.SocketType] | None = None
+        self.backend: str | None = None  # the daemon's, as its last grant named it
+        self.early: set[object] = set()  # the runs that hold a child before they are admitted
 
     def spawn(self, command: Launch) -> Op[KeptChild]:
         control, theirs = control_pair()

@@ -17,6 +17,8 @@ from admitd.core.scheduling.pressure import REOPEN_BELOW
 from admitd.core.scheduling.registry import Registry
 from admitd.core.scheduling.scheduler import Scheduler
 
+FASTEST_SAMPLE = TUNING.fastest
+
 
 class Budget(NamedTuple):
     """The memory figures at the last reading."""
@@ -78,6 +80,10 @@ class Core:
     def has_candidates(self) -> bool:
         """Whether a request waits for anything but other jobs' success."""
         return bool(self._registry.queue)
+
+    @property
+    def first_in_line(self) -> Job | None:
+        return self.jobs.get(self._scheduler.admission.first)
 
     def check_possible(self, jobs: list[Job]) -> None:
         """Raises NeverFits if these could never be granted together."""

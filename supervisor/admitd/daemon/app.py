@@ -49,6 +49,7 @@ async def serve(site: Site, config: Config, activated: list[socket.socket], *, e
             engine.loop.add_signal_handler(number, daemon.exit.set)
         engine.loop.add_signal_handler(signal.SIGHUP, _reload, daemon, problems)
         gc.freeze()  # a full collection over the modules and a long queue would stall a call for many milliseconds
+        server.on_accept = backend.expect_a_start
         server.start()
         notifier.ready()
         engine.spawn(daemon.cleanup.rotate())

@@ -18,7 +18,7 @@ from admitd.core.events.host import Configured, HostRead, Sampled
 from admitd.core.events.jobs import StopAsked
 from admitd.core.job import accounting
 from admitd.core.job.lifecycle import FINAL
-from admitd.core.job.model import Job, Verdict
+from admitd.core.job.model import Happening, Job, Verdict
 from admitd.daemon.config import Config
 from admitd.daemon.rpc.connection import Call
 from admitd.daemon.settings import policy_for
@@ -35,6 +35,8 @@ from admitd.protocol.types import Totals
 E = TypeVar("E", bound=Effect)
 
 ANY = 0  # in place of an id: wake at every execution's events
+# Whatever follows from these waits for their commit, so they can share it with the next change to the same job.
+_AWAITED = (Happening.QUEUED, Happening.RESERVED, Happening.RELEASED)
 
 
 class Engine:
@@ -47,7 +49,7 @@ class Engine:
         self.now = Clock(ledger)
         self.host = HostMemory(backend.jobs_cgroup)
         self.core = Core(policy_for(config, self.host.total), Random())
-        self.records = Records(ledger, self.core.jobs)
+        self.records = Records(ledger, self.core.jobs, backend.highest_id())
         self.happenings: Counter[str] = Counter()
         self.outcomes: Counter[str] = Counter()
         self.totals = Totals()
@@ -174,7 +176,7 @@ class Engine:
 
     def _record(self, effect: Recorded) -> None:
         job, event = effect.job, effect.event
-        self.records.save(job)
+        self.records.save(job, prompt=event.what not in _AWAITED)
         self.happenings[event.what] += 1
         if event.state in FINAL and effect.outcome and event.what.name == event.state.name:
             self.outcomes[effect.outcome] += 1

@@ -16,6 +16,7 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.jobs.binder import Binder
 from admitd.daemon.jobs.callers import Callers
 from admitd.daemon.jobs.claims import Claims
+from admitd.daemon.jobs.early import EarlyChildren
 from admitd.daemon.jobs.intake import Intake
 from admitd.daemon.jobs.launcher import Launcher
 from admitd.daemon.jobs.probes import Probes
@@ -58,6 +59,7 @@ class Daemon:
         self.launcher = Launcher(engine, self.spool, self.workspaces, self.disks, site.sockets[-1])
         self.intake = Intake(engine, self.watch, self.callers, Claims(engine, self.workspaces), self.spool)
         self.binder = Binder(engine, self.watch, self.callers, self.launcher)
+        self.early_children = EarlyChildren(engine, self.binder)
         self.cleanup = Cleanup(engine, self.workspaces, self.spool)
         Probes(engine)
         if site.system:

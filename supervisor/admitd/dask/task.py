@@ -56,9 +56,12 @@ async def run(token: str, order: Order) -> Result:
 class _ClaimedRun(PipedRun):
     claim: Callable[[], Op[None]]
 
-    def spawn(self, command: Launch, execution: Json) -> Op["Child"]:
+    def may_spawn_early(self) -> bool:
+        return False  # nothing may start before the claim
+
+    def spawn(self, command: Launch) -> Op["Child"]:
         yield from self.claim()
-        return (yield from super().spawn(command, execution))
+        return (yield from super().spawn(command))
 
 
 class _Attempt:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # The caller's messages are one byte: these two, or the number of a signal to pass on.
 _GO, _LEAVE = 255, 254
+_SURVIVED_BY_A_WAITER = {signal.SIGCONT, signal.SIGWINCH}
 
 
 def control_pair(kind: int = socket.SOCK_SEQPACKET) -> tuple[socket.socket, socket.socket]:
@@ -59,6 +60,8 @@ def keep(control: socket.socket, family: Family) -> None:
                 family.kill()
                 return
             if message[0] == _GO:
+                while signal.sigtimedwait(_SURVIVED_BY_A_WAITER, 0):  # they were not for the command
+                    pass
                 family.go()
             elif message[0] == _LEAVE:
                 _keep_leftovers(family)
@@ -126,6 +129,9 @@ class KeptChild:
         if not found:
             raise LaunchFailed("the job's keeper could not start it; is the limit on processes (ulimit -u) reached?")
         self.keeper, self.pid = found
+
+    def fileno(self) -> int:
+        return self._control.fileno()
 
     def go(self) -> None:
         self.signal(_GO)

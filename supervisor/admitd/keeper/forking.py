@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from admitd import syscalls
-from admitd.cpython import signal, socket
+from admitd.cpython import c_function, signal, socket
 from admitd.keeper import inheritance, process  # noqa: F401 - loaded once here, and not in each fork
 
 TYPE_CHECKING = False
@@ -20,6 +20,7 @@ def serve(keep: Callable[..., None]) -> None:
     process.block_signals()
     syscalls.close_all_but(0, 1, 2)
     os.chdir("/")
+    c_function("prctl")  # as with the imports
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests, room = socket.socket(fileno=0), socket.CMSG_SPACE(4 * _MOST_DESCRIPTORS)
     while True:

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-_prctl = c_function("prctl")
 KEEPER_NAME = b"keeper"
 PYTHON_IGNORES = (signal.SIGPIPE, signal.SIGXFSZ)
 TERMINAL_STOPS = frozenset({signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
@@ -22,12 +21,12 @@ _ALL_SIGNALS = signal.valid_signals()
 
 def become_subreaper() -> None:
     """Orphans below this process become its children, so it has none only when the whole tree is gone."""
-    if _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+    if c_function("prctl")(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError("the kernel refused PR_SET_CHILD_SUBREAPER")
 
 
 def rename(name: bytes) -> None:
-    _prctl(_PR_SET_NAME, name, 0, 0, 0)
+    c_function("prctl")(_PR_SET_NAME, name, 0, 0, 0)
 
 
 def retitle(title: bytes) -> None:

@@ -13,6 +13,10 @@ from admitd.protocol.backends import CAPABILITIES, Capabilities
 _CONTROLLERS = {"cpus": "cpu", "tasks": "pids", "io_read": "io", "io_write": "io", "io_weight": "io"}
 
 
+def execution_of(unit: str) -> int:
+    return int(unit.split("-")[1].partition(".")[0])
+
+
 class KeeperFiles(NamedTuple):
     spec: str
     output: str
@@ -60,6 +64,10 @@ class Backend(Protocol):
     def track(self, job: Job) -> None:
         """Called at each of a job's events, so that what its start needs can be made ready."""
 
+    def expect_a_start(self) -> None:
+        """A caller has connected, and most callers are about to run something."""
+        return
+
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         """Put running processes, the holder first, under the job's limits."""
         return Placement()
@@ -91,6 +99,10 @@ class Backend(Protocol):
     async def was_stopped(self, job: Job) -> bool:
         """Whether the service manager was told to stop the job's scope, as by `systemctl stop`."""
         return False
+
+    def highest_id(self) -> int:
+        """Of the executions that have a scope. A crash can come between a scope's start and its job's first commit."""
+        return 0
 
     async def units(self) -> list[tuple[str, str]]:
         """This ledger's units, each with its state."""

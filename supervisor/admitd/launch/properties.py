@@ -81,7 +81,7 @@ def limits(job: Job) -> Properties:
     if request.tasks:  # otherwise the manager's DefaultTasksMax applies
         found.append(("TasksMax", _tasks(job)))
     if not job.elastic:
-        found += [("MemoryMax", job.grant.reserved), ("MemorySwapMax", 0)]
+        found += [("MemoryMax", job.grant.reserved or job.fixed), ("MemorySwapMax", 0)]
     if request.cpus:
         found.append(("CPUQuotaPerSecUSec", _quota(job)))
     if request.io_weight:

@@ -16,7 +16,7 @@ from admitd.core.quantities import MIB
 from admitd.host import cgroups, disks, processes
 from admitd.host.files import try_read
 from admitd.launch import detect, properties
-from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy
+from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy, execution_of
 from admitd.launch.manager import Manager, ManagerError
 from admitd.launch.properties import Properties
 
@@ -40,6 +40,7 @@ class SystemdBackend(Backend):
         self._pid = pid
         self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
         self._swept = self._moved = 0.0
+        self._prepared: set[int] = set()  # executions that were given their scope while they waited
         self._backstop = 0
         self._slice_counts = self._oom_counts = OomCounts()
         self._backstop_lock = asyncio.Lock()
@@ -86,12 +87,22 @@ class SystemdBackend(Backend):
     def track(self, job: Job) -> None:
         is_in_scope = job.state is State.ALLOCATED and not (job.detached or job.attempt.leftover)
         (self._manager.watched.add if is_in_scope else self._manager.watched.discard)(job.id)
-        if job.state is State.RESERVED and job.request.command and time.monotonic() - self._moved > _MOVES_STAY_QUICK:
+        if job.state not in (State.WAITING, State.RESERVED):
+            self._prepared.discard(job.id)
+        elif job.state is State.RESERVED and job.request.command and job.id not in self._prepared:
+            self.expect_a_start()
+
+    def expect_a_start(self) -> None:
+        if time.monotonic() - self._moved > _MOVES_STAY_QUICK:
             self._moved = time.monotonic()
             asyncio.get_running_loop().run_in_executor(None, cgroups.prepare_for_a_move)
 
     async def enclose(self, job: Job, pids: list[int]) -> Placement:
         unit, failure = self.unit_name(job), None
+        if job.id in self._prepared and (placement := self._placement(job, pids[0])):
+            return placement  # it was put there while it waited
+        if job.state is State.WAITING:
+            self._prepared.add(job.id)
         try:
             await self._start_scope(job, unit, pids)
         except ManagerError as error:
@@ -190,6 +201,11 @@ class SystemdBackend(Backend):
         with suppress(ManagerError):
             return bool(await self._manager.call("was_stopped", job.attempt.unit))
         return False
+
+    def highest_id(self) -> int:
+        folder, scopes = cgroups.directory(f"{self._cgroup}/{SLICE}"), f"admit-*-{self._tag}.scope"
+        names = (name for each in (folder, f"{folder}/{ELASTIC_SLICE}") for name in glob.glob(scopes, root_dir=each))
+        return max(map(execution_of, names), default=0)
 
     async def units(self) -> list[tuple[str, str]]:
         with suppress(ManagerError):

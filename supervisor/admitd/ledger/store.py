@@ -63,7 +63,7 @@ class Ledger:
 
     # Executions
 
-    def save(self, job: Job, *, lazy: bool = False) -> None:
+    def save(self, job: Job, *, lazy: bool = False, prompt: bool = True) -> None:
         def write(connection: sqlite3.Connection) -> None:
             row = job.id, job.attempt.ended if job.state in FINAL else None, handle_of(job), encode(job)
             connection.execute("REPLACE INTO executions VALUES (?, ?, ?, ?)", row)
@@ -73,9 +73,8 @@ class Ledger:
                 connection.execute("DELETE FROM summaries WHERE id = ?", [job.id])
 
         # An end that was lost in a restart would be worked out anew, without its cause.
-        self.writer.put(
-            job.id, write, lazy=lazy, vital=job.state in FINAL and job.attempt.outcome is not Outcome.REFUSED
-        )
+        vital = job.state in FINAL and job.attempt.outcome is not Outcome.REFUSED
+        self.writer.put(job.id, write, lazy=lazy, prompt=prompt, vital=vital)
 
     def last_id(self) -> int:
         """Retention never removes the newest execution, so no id is given twice."""

@@ -27,15 +27,17 @@ class Writer:
         self._next: list[Callable[[LedgerFailed | None], object]] = []
         self._current: list[Callable[[LedgerFailed | None], object]] = []
         self._scheduled = False
+        self._is_due = False  # a prompt write is still to be begun
         self._timer: asyncio.TimerHandle | None = None
         self._commits: SimpleQueue[bool] = SimpleQueue()
         self._thread = Thread(target=self._commit_forever, name="ledger", daemon=True)
         self._thread.start()
         self.error: LedgerFailed | None = None
 
-    def put(self, row: Hashable, write: Write, *, lazy: bool = False, vital: bool = False) -> None:
+    def put(self, row: Hashable, write: Write, *, lazy: bool = False, prompt: bool = True, vital: bool = False) -> None:
         """A later write to the same row replaces an earlier one. After a failure, writes are kept and tried again.
 
+        A `lazy` write is never waited for. One that is not `prompt` is, but starts no commit until somebody does wait.
         If the disk is full, a `vital` write gets one more try with space from the reserve.
         """
         self._may_use_reserve |= vital
@@ -45,7 +47,11 @@ class Writer:
         else:
             self._lazy.pop(row, None)
             self._urgent[row] = write
-            self._soon()
+            if prompt:
+                self._is_due = True
+                self._soon()
+            else:
+                self._later()
 
     def is_pending(self, row: Hashable) -> bool:
         return row in self._urgent or row in self._committing or row in self._lazy
@@ -93,10 +99,11 @@ class Writer:
             self._timer.cancel()
         self._timer, self._urgent, self._lazy = None, self._urgent | self._lazy, {}
         if self._urgent:
+            self._is_due = True
             self._soon()
 
     def _begin(self) -> None:
-        self._scheduled = False
+        self._scheduled = self._is_due = False
         # Lazy writes go along, so that a crash never leaves one half of a change to two records.
         self._committing, self._urgent, self._lazy = self._urgent | self._lazy, {}, {}
         self._current, self._next = self._next, []
@@ -140,7 +147,7 @@ class Writer:
             self._may_use_reserve = False
         if self._reserve:
             self._reserve.refill()
-        if self._next or (self._urgent and not failure):
+        if self._next or (self._is_due and not failure):
             self._soon()
         for callback in callbacks:
             callback(self.error)

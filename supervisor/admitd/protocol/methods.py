@@ -37,7 +37,20 @@ class Inheritance(Parameters, kw_only=True):
     rlimits: Annotated[list[Rlimit], Meta(max_length=32), doc("In the order of the kernel's RLIMIT_ numbers.")] = []
 
 
+Keeper = Annotated[Pid | None, doc("The parent of `pid`, if that is a subreaper that lasts as long as the tree.")]
+
+
+class Child(Parameters, kw_only=True):
+    """A process that is held before its exec, as for Start."""
+
+    pid: Pid
+    keeper: Keeper = None
+
+
 class Admit(Request, frozen=True, kw_only=True):
+    child: Annotated[
+        Child | None, doc("With `wait`, the daemon may start this itself. It then returns the execution ALLOCATED.")
+    ] = None
     wait: Annotated[bool, doc("With false, a request that does not fit is returned WAITING, and stays queued.")] = True
 
 
@@ -60,9 +73,7 @@ class Bind(ById, kw_only=True):
 
 class Start(Bind, kw_only=True):
     attempt: int
-    keeper: Annotated[
-        Pid | None, doc("The parent of `pid`, if that is a subreaper that lasts as long as the tree.")
-    ] = None
+    keeper: Keeper = None
 
 
 class Clear(ById, kw_only=True):
@@ -208,6 +219,15 @@ class Gc(Parameters, kw_only=True):
     dry_run: bool = False
 
 
+class Started(Struct):
+    id: int
+    attempt: int
+
+
+class Withdrawn(Struct):
+    started: Annotated[Started | None, doc("The attempt that still awaits its Finish, if there is one.")] = None
+
+
 class Nothing(Struct):
     pass
 
@@ -219,6 +239,7 @@ class One(Struct):
 class Admitted(Struct):
     execution: Execution
     joined: Annotated[bool, doc("An earlier request has this key, and this is its execution: start nothing.")] = False
+    child_declined: Annotated[bool, doc("In an update: the daemon will not start `child`, so it can be ended.")] = False
 
 
 class Many(Struct):
@@ -298,7 +319,7 @@ METHODS = {
     "Start": Method(Start, One, "Bind a child that is held before its exec, for a caller that will call Finish."),
     "Finish": Method(Finish, One, "Report how a started command ended. Returns when its result is final."),
     "Wake": Method(ById, Nothing, "Let a paused job run for a moment, so that it can handle a signal."),
-    "Withdraw": Method(Withdraw, Nothing, "Stop whatever the call with this token asked for. Does not wait."),
+    "Withdraw": Method(Withdraw, Withdrawn, "Stop whatever the call with this token asked for. Does not wait."),
     "Submit": Method(Submit, Admitted, "Queue a command that the daemon will start, detached."),
     "Wait": Method(Wait, One, "Return when an execution's result is final, or it needs attention."),
     "Logs": Method(Logs, Output, "Read the next piece of a detached job's output."),

@@ -4,7 +4,7 @@ import subprocess
 
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
-from admitd.cli.foreground import original_environment
+from admitd.cli.forking import original_environment
 from admitd.client import request
 from admitd.client.capture import Captures
 from admitd.client.finder import Finder

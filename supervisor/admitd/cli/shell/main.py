@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from admitd.cli import ending, foreground, terminal
+from admitd.cli import calls, ending, foreground, forking, terminal
 from admitd.cli.main import run_to_exit
 from admitd.cli.parse import Arguments
 from admitd.cli.shell import bash, nesting, settings
@@ -57,7 +57,7 @@ class AdmittedShell(foreground.Foreground):
 
 
 def _run() -> int:
-    inherited, environment = foreground.prepare(), foreground.original_environment()
+    inherited, environment = forking.prepare(), forking.original_environment()
     argv = [bash.find(environment), *map(os.fsencode, sys.argv[1:])]
     invocation = bash.Invocation(argv[1:])
     if invocation.only_informs or nesting.is_nested(environment):
@@ -67,11 +67,15 @@ def _run() -> int:
         _become(argv, environment)
     folder = request.current_folder()
     parameters = settings.parameters(environment, folder, invocation.script)
-    parameters |= request.about_command(argv, folder, environment)
     nesting.announce(environment)
+    calls.connect()
+    forked = forking.fork_early(command := Launch(argv, environment), parameters)
+    parameters |= request.about_command(argv, folder, environment)
     gc.freeze()
     gc.enable()  # the program's script has turned it off for the imports
-    return AdmittedShell(parameters, Launch(argv, environment), inherited).main()
+    shell = AdmittedShell(parameters, command, inherited)
+    shell.forked = forked
+    return shell.main()
 
 
 def _become(argv: list[bytes], environment: dict[bytes, bytes]) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import os
 
-from admitd.cli import calls, foreground
+from admitd.cli import calls, foreground, forking
 from admitd.cli.parse import Arguments
 from admitd.cli.verbs.submit import detach
 from admitd.core.text import from_wire, to_wire
@@ -14,9 +14,9 @@ def main(arguments: Arguments) -> int:
     parameters = arguments.wants() | {"id": arguments.execution(), "command": given}
     if arguments.get("detach"):
         return detach(arguments, "Resume", **parameters)
-    inherited = foreground.prepare()
+    inherited = forking.prepare()
     recorded = calls.call("Show", id=parameters["id"])["execution"]
-    environment, folder = foreground.original_environment(), from_wire(recorded["cwd"]) if recorded["cwd"] else None
+    environment, folder = forking.original_environment(), from_wire(recorded["cwd"]) if recorded["cwd"] else None
     if folder and b"PWD" in environment:
         environment[b"PWD"] = folder
     command = Launch([from_wire(word) for word in recorded["command"]], environment, folder)

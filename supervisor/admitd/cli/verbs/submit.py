@@ -3,7 +3,7 @@
 import os
 
 from admitd.cli import calls, terminal
-from admitd.cli.foreground import original_environment
+from admitd.cli.forking import original_environment
 from admitd.cli.parse import Arguments
 from admitd.client import logout, request
 from admitd.core.errors import InvalidRequest

@@ -29,7 +29,7 @@ class Kind(NamedTuple):
     @property
     def closest(self) -> int | None:
         """The key that it shares with its siblings."""
-        return next(iter(self.lineage or self.exact), None)
+        return (self.lineage or self.exact or (None,))[0]
 
 
 @lru_cache(maxsize=1024)

@@ -36,6 +36,7 @@ class Admission:
         self.gate = Gate()
         self.wants_sample = False  # a request was held back that a fresh sample might let in
         self.due: float | None = None  # when a wait ends by itself
+        self.first = 0  # the id of the request that was first refused in the last round
         self._firsts: dict[int, float] = {}  # the first in line for each resource, and since when
         self._first_waits_for_room = False
         self._closed: dict[_Wanted, tuple[int, Shortfall]] = {}  # what nobody may take before that request does
@@ -68,6 +69,7 @@ class Admission:
         """Grant all that can go. Returns the heads of the queue that cannot."""
         while (held := self._grant_next(now)) is None:
             pass
+        self.first = held[0].job.id if held else 0
         self.due = min((each.until for _, found in held for each in found if each.until), default=None)
         return held
 

@@ -85,7 +85,8 @@ class Registry:
     def line_up(self, job: Job) -> None:
         """Put a waiting job in the lane where it now belongs."""
         if job.state is State.WAITING and not job.pending and (not job.group or job.group[0] == job.id):
-            shape: Hashable = job.id if job.group else tuple(resource.shape(job) for resource in self.resources)
+            is_alone = job.group or not self.queue  # most requests find no queue, and leave it at once
+            shape: Hashable = job.id if is_alone else tuple(resource.shape(job) for resource in self.resources)
             self.queue.add(job, shape, urgent=self.joins_running(job))
 
     # Relations

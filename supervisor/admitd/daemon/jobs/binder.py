@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from admitd.core.errors import AdmitError, BadHolder, LedgerFailed, Requeued, WrongState
 from admitd.core.events import requests
@@ -45,6 +47,25 @@ class Binder:
             raise WrongState(f"execution {job.id} is detached, so the daemon starts it", job.id)
         _check_namespace(peer, job)
         await self._bind(job, self._check_process(job, peer, pid), None, supervised=False)
+
+    async def prepare(self, job: Job, peer: Peer, pid: int) -> None:
+        """Give the held child of a waiting request its unit. If that fails, the start tries again and tells."""
+        if job.state is State.WAITING and job.id not in self._binding:
+            with suppress(AdmitError):
+                self._check_process(job, peer, pid)
+                with self._under_way(job, pid):
+                    await self._engine.backend.enclose(job, [pid])
+
+    @contextmanager
+    def _under_way(self, job: Job, pid: int) -> Iterator[None]:
+        done = self._binding[job.id] = asyncio.Event()
+        self._taken.add(pid)
+        try:
+            yield
+        finally:
+            del self._binding[job.id]
+            self._taken.discard(pid)
+            done.set()
 
     async def start(self, job: Job, peer: Peer, pid: int, keeper: int | None) -> None:
         """For a child that is held before its exec, so that a refusal here means that nothing has run."""
@@ -98,15 +119,9 @@ class Binder:
 
     async def _bind(self, job: Job, process: Stat, keeper: Stat | None, *, supervised: bool) -> None:
         engine, grant = self._engine, job.grant.time
-        done = self._binding[job.id] = asyncio.Event()
-        self._taken.add(process.pid)
         oom_counts = self._watch.kills.counts()
-        try:
+        with self._under_way(job, process.pid):
             placement = await self._place(job, process, keeper, supervised=supervised)
-        finally:
-            del self._binding[job.id]
-            self._taken.discard(process.pid)
-            done.set()
         self._check_reserved(job)
         now = processes.try_stat(process.pid) if placement.cgroup else process  # only a move takes time
         if job.grant.time != grant or now is None or now.holder != process.holder:

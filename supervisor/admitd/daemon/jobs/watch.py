@@ -131,7 +131,7 @@ class Watch:
             return
         self._disarm(watched)
         try:
-            witness = seen or watched.tree.witness()
+            witness = seen or (watched.gone_at is None and watched.tree.witness())
             if witness:
                 if job.state is State.ATTENTION_REQUIRED:
                     self._engine.send(Seen(job))

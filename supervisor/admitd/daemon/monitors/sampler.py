@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from admitd.core.door import FASTEST_SAMPLE
 from admitd.core.events.host import Sampled
 from admitd.core.quantities import MIB
 from admitd.core.readings import Usage
@@ -56,9 +57,11 @@ class Sampler:
         return None if due is None else max(self._loop.time() + due - self._engine.now(), soonest)
 
     def _plan(self) -> None:
-        if self._sampling:
+        core = self._engine.core
+        is_imminent = self._timer and self._timer.when() <= self._loop.time() + FASTEST_SAMPLE
+        if self._sampling or (is_imminent and not (self._listeners or core.wants_sample)):
             return
-        core, when = self._engine.core, self._demanded()
+        when = self._demanded()
         if self._watch.watched or core.has_candidates:
             tick = self._loop.time() + core.pace(self._engine.now()).tick
             when = tick if when is None else min(when, tick)

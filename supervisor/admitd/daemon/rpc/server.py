@@ -23,6 +23,7 @@ class Server:
         self._accounts: dict[int, Account] = {}
         self._opening: set[asyncio.Task[object]] = set()
         self._accepting = False
+        self.on_accept: Callable[[], None] = lambda: None
         self.last_close = self._loop.time()
 
     @property
@@ -66,6 +67,7 @@ class Server:
                     reply = encode_reply(error_reply(refusal))
                     connection.send(reply, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             else:
+                self.on_accept()
                 self._open(connection, protocol)
 
     def _admit(self, peer: Peer) -> Connection:

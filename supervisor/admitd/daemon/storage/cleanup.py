@@ -17,6 +17,7 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.storage.journal import log
 from admitd.daemon.storage.spool import OUTPUT, SPEC, Spool
 from admitd.daemon.storage.workspaces import Record, Workspaces, describe
+from admitd.launch.backend import execution_of
 from admitd.protocol.types import Kept, PhaseReport
 from admitd.workspace import operations
 from admitd.workspace.results import Failure, Presence, Removal
@@ -269,7 +270,7 @@ class Cleanup:
         engine = self._engine
         for unit, state in await engine.backend.units():
             this.report.scanned += 1
-            if int(unit.split("-")[1].partition(".")[0]) in engine.core.jobs:
+            if execution_of(unit) in engine.core.jobs:
                 continue
             if state == "failed":
                 this.remove(0)

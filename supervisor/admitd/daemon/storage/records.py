@@ -23,11 +23,12 @@ def _handles(job: Job) -> list[str]:
 class Records:
     """An ended execution stays in memory at least until it is committed, so a lookup never sees an old version."""
 
-    def __init__(self, ledger: Ledger, live: Mapping[int, Job]) -> None:
+    def __init__(self, ledger: Ledger, live: Mapping[int, Job], highest_id: int) -> None:
+        """No id up to `highest_id` is given out, even if the ledger does not have it."""
         self._ledger, self._live = ledger, live
         self._recent: OrderedDict[int, Job] = OrderedDict()
         self._ids: dict[str, int] = {}
-        self.last_id = ledger.last_id()
+        self.last_id = max(ledger.last_id(), highest_id)
 
     def new_id(self) -> int:
         self.last_id += 1
@@ -42,8 +43,8 @@ class Records:
             if self._ids.get(handle) == job.id:
                 del self._ids[handle]
 
-    def save(self, job: Job, *, lazy: bool = False) -> None:
-        self._ledger.save(job, lazy=lazy)
+    def save(self, job: Job, *, lazy: bool = False, prompt: bool = True) -> None:
+        self._ledger.save(job, lazy=lazy, prompt=prompt)
         if job.state not in FINAL:
             self._recent.pop(job.id, None)
             return

@@ -23,7 +23,7 @@ from admitd.daemon.rpc import views
 from admitd.daemon.rpc.connection import Call, HungUp
 from admitd.daemon.services import Daemon
 from admitd.protocol import methods
-from admitd.protocol.methods import Admitted, Inheritance, Many, Planned
+from admitd.protocol.methods import Admitted, Child, Inheritance, Many, Planned
 
 FIRST_UPDATE, LAST_UPDATE = 1.0, 5.0  # a waiting stream hears its reasons after the first, and then ever less often
 
@@ -37,7 +37,7 @@ async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitt
         if job is draft:
             [job] = intake.accept([draft], call.peer)
         if not joined:
-            await _granted(daemon, call, [job], wait=parameters.wait)
+            await _granted(daemon, call, [job], wait=parameters.wait, child=parameters.child)
             return _reply(daemon, call, job)
         began = daemon.engine.now()
         if not parameters.wait or await _join(daemon, call, job, request, began):
@@ -167,7 +167,9 @@ def _reply(daemon: Daemon, call: Call, job: Job, *, joined: bool = False) -> Adm
     return Admitted(views.execution(daemon.engine, job, call.peer), joined)
 
 
-async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, grouped: bool = False) -> None:
+async def _granted(
+    daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, grouped: bool = False, child: Child | None = None
+) -> None:
     """Return when the caller's own request is granted, or only recorded if it does not wait. Raise if it has ended."""
     engine, was_detached = daemon.engine, jobs[0].detached
 
@@ -183,7 +185,13 @@ async def _granted(daemon: Daemon, call: Call, jobs: list[Job], *, wait: bool, g
 
     engine.flush()
     try:
-        if wait:
+        if child and call.more and jobs[0].state is State.WAITING and daemon.early_children.are_too_many:
+            child = None
+            await engine.synced()
+            call.update(Admitted(views.execution(engine, jobs[0], call.peer), child_declined=True))
+        if wait and child:
+            await daemon.early_children.start(jobs[0], call.peer, child, _wait(daemon, call, jobs, decided))
+        elif wait:
             await _wait(daemon, call, jobs, decided, grouped=grouped)
         elif jobs[0].detached:
             if jobs[0].request.max_wait == 0:

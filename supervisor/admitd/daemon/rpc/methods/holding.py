@@ -17,7 +17,7 @@ from admitd.daemon.services import Daemon
 from admitd.daemon.storage.spool import Receipt
 from admitd.ledger.summaries import Filter
 from admitd.protocol import methods
-from admitd.protocol.methods import ById, Many, Nothing, One
+from admitd.protocol.methods import ById, Many, Nothing, One, Started, Withdrawn
 
 PATIENCE = 30.0  # beyond the grace, for a process that does not even die of SIGKILL
 TIDY_WAIT = 10.0  # for workspaces, whose removal goes on if it takes longer
@@ -182,7 +182,7 @@ async def _stop_all(daemon: Daemon, call: Call, jobs: list[Job]) -> None:
             raise StillRunning(f"execution {id} was signalled, but its end is not proved; see `admit show {id}`", id)
 
 
-async def withdraw(daemon: Daemon, call: Call, parameters: methods.Withdraw) -> Nothing:
+async def withdraw(daemon: Daemon, call: Call, parameters: methods.Withdraw) -> Withdrawn:
     engine = daemon.engine
     if first := engine.records.by_token(call.peer.uid, parameters.token):
         for job in engine.core.group(first):
@@ -191,7 +191,9 @@ async def withdraw(daemon: Daemon, call: Call, parameters: methods.Withdraw) -> 
                 engine.stop(job, Verdict(Outcome.STOPPED, "its caller was interrupted"))
             else:
                 daemon.callers.abandon(job)
-    return Nothing()
+        if first.state in BOUND and first.attempt.supervised and not first.attempt.reported:
+            return Withdrawn(Started(first.id, first.attempt.number))
+    return Withdrawn()
 
 
 async def wake(daemon: Daemon, call: Call, parameters: ById) -> Nothing:

@@ -1,0 +1,171 @@
+"""A command is forked and held before it is admitted, so that one call starts it."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+
+import admitd
+from admitd.client.job import Run
+from admitd.core.errors import InvalidRequest
+from admitd.daemon.jobs.early import MOST_WAITING
+from admitd.protocol.ops import drive
+from tests.harness import BACKEND, MIB, TIMEOUT, eventually, is_alive, python
+from tests.run.support import fill_pool, line, live, one_in
+
+with_units = pytest.mark.skipif(BACKEND != "systemd", reason="the process backend has no units")
+
+
+def cgroup_of(pid):
+    with open(f"/proc/{pid}/cgroup") as file:
+        return file.read()
+
+
+def writes_to(process, path):
+    with suppress(OSError):
+        return os.readlink(f"/proc/{process.pid}/fd/1") == str(path)
+
+
+def waiting_run(site, *command):
+    """The client, its held child, and the id that frees the pool."""
+    blocker = fill_pool(site)
+    client = site.spawn("run", "-q", "-m", "64M", "--", *command)
+    one_in(site, "WAITING")
+    _, child = psutil.Process(client.pid).children(recursive=True)
+    return client, child.pid, blocker
+
+
+def test_a_child_that_comes_with_its_request_is_bound_in_the_same_call(daemon):
+    child = daemon.popen(["sleep", "600"])
+    request = {"memory": 16 * MIB, "token": "once", "child": {"pid": child.pid}}
+    first, again = (daemon.call("Admit", **request)["execution"] for _ in range(2))
+    assert (first["state"], first["holders"]) == ("ALLOCATED", [child.pid])
+    assert (again["id"], again["state"]) == (first["id"], "ALLOCATED")
+    daemon.restart()
+    assert daemon.show(first["id"])["holders"] == [child.pid]
+
+
+def test_it_is_not_if_the_job_gets_a_workspace_that_the_child_knows_nothing_of(daemon):
+    child = daemon.popen(["sleep", "600"])
+    execution = daemon.call("Admit", scratch=True, cwd=str(daemon.work), child={"pid": child.pid})["execution"]
+    assert (execution["state"], execution["holders"]) == ("RESERVED", [])
+
+
+def test_a_caller_that_missed_the_reply_learns_what_it_must_finish(daemon):
+    child = daemon.popen(["sleep", "600"])
+    id = daemon.call("Admit", token="lost", attached=True, child={"pid": child.pid})["execution"]["id"]
+    started = daemon.call("Withdraw", token="lost")["started"]
+    assert daemon.call("Finish", **started)["execution"]["outcome"] == "stopped"
+    assert started == {"id": id, "attempt": 1}
+
+
+def test_a_request_that_ends_while_it_waits_runs_nothing_and_leaves_nothing(daemon):
+    client, child, _ = waiting_run(daemon, "touch", "ran")
+    daemon.admit("cancel", one_in(daemon, "WAITING")["id"])
+    assert client.wait(TIMEOUT) == 125
+    assert not is_alive(child)
+    assert not (daemon.work / "ran").exists()
+
+
+def test_a_held_child_that_dies_during_the_wait_is_replaced(daemon):
+    client, child, blocker = waiting_run(daemon, "echo", "ran")
+    keeper = psutil.Process(child).ppid()
+    os.kill(child, signal.SIGKILL)
+    eventually(lambda: not is_alive(keeper))
+    daemon.call("Clear", id=blocker)
+    assert (line(client.stdout), client.wait(TIMEOUT)) == ("ran", 0)
+
+
+def test_so_is_that_of_a_python_program(daemon):
+    client = daemon.client()
+    client.run(["true"])  # from its second request on, a client knows how to hold a child
+    blocker = fill_pool(daemon)
+    with ThreadPoolExecutor() as pool, open(output := daemon.work / "output", "wb") as file:
+        result = pool.submit(client.run, ["echo", "ran"], memory="64M", stdout=file)
+        one_in(daemon, "WAITING")
+        (held,) = eventually(lambda: [p for p in psutil.Process().children(recursive=True) if writes_to(p, output)])
+        keeper = held.ppid()
+        held.kill()
+        eventually(lambda: not is_alive(held.pid if keeper == os.getpid() else keeper))
+        daemon.call("Clear", id=blocker)
+        assert (result.result(TIMEOUT).returncode, output.read_text()) == (0, "ran\n")
+
+
+def test_a_continue_during_the_wait_does_not_swallow_a_later_stop(daemon):
+    blocker = fill_pool(daemon)
+    script = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
+    client = daemon.spawn("run", "-q", "-m", "64M", "--", *python(script), start_new_session=False, process_group=0)
+    one_in(daemon, "WAITING")
+    os.killpg(client.pid, signal.SIGCONT)
+    daemon.call("Clear", id=blocker)
+    command = psutil.Process(int(line(client.stdout)))
+    client.send_signal(signal.SIGTSTP)
+    eventually(lambda: command.status() == psutil.STATUS_STOPPED)
+
+
+def test_only_a_few_of_a_programs_waiting_requests_hold_a_child(daemon):
+    async def main():
+        async with admitd.AsyncClient(daemon.socket) as client:
+            await client.run(["true"])
+            blocker, before = fill_pool(daemon), psutil.Process().num_fds()
+            runs = asyncio.gather(*(client.run(["true"], memory="64M", stdout=subprocess.PIPE) for _ in range(40)))
+            await asyncio.to_thread(eventually, lambda: len(live(daemon)) == 41)
+            opened = psutil.Process().num_fds() - before
+            daemon.call("Clear", id=blocker)
+            return opened, [each.returncode for each in await runs]
+
+    opened, statuses = asyncio.run(main())
+    assert opened < 2 * 40
+    assert statuses == [0] * 40
+
+
+def test_a_long_queue_holds_no_more_children(daemon):
+    blocker, child = fill_pool(daemon), daemon.popen(["sleep", "600"])
+    for _ in range(MOST_WAITING):
+        daemon.wire().send("Admit", {"memory": 64 * MIB, "after": [blocker], "child": {"pid": child.pid}})
+    eventually(lambda: len(live(daemon)) == MOST_WAITING + 1)
+    client = daemon.spawn("run", "-q", "-m", "64M", "--", "echo", "ran")
+    eventually(lambda: len(live(daemon)) == MOST_WAITING + 2)
+    eventually(lambda: not any(is_alive(each.pid) for each in psutil.Process(client.pid).children(recursive=True)))
+    daemon.restart()
+    daemon.call("Clear", id=blocker)
+    assert (line(client.stdout), client.wait(TIMEOUT)) == ("ran", 0)
+
+
+def test_a_daemon_that_does_not_know_the_hints_is_asked_again_without_them():
+    class OlderDaemon:
+        def call(self, method, parameters, on_update):
+            yield from ()
+            if "child" in parameters:
+                error = InvalidRequest("unknown field")
+                error.parameter = "child"
+                raise error
+            return parameters
+
+    run = Run(OlderDaemon(), "Admit", {}, None)
+    hints = {"child": {}, "reads": []}
+    assert drive(run._call("Admit", {"name": "x"} | hints, hints)) == {"name": "x"}
+
+
+@with_units
+def test_the_first_in_line_gets_its_unit_while_it_waits(daemon):
+    client, child, blocker = waiting_run(daemon, "cat", "/proc/self/cgroup")
+    id = one_in(daemon, "WAITING")["id"]
+    prepared = eventually(lambda: f"/admit-{id}-" in (cgroup := cgroup_of(child)) and cgroup)
+    daemon.call("Clear", id=blocker)
+    assert client.communicate(timeout=TIMEOUT)[0] == prepared
+    assert daemon.show(id)["unit"] in prepared
+
+
+@with_units
+def test_an_id_whose_scope_outlived_a_crash_is_not_given_out_again(daemon):
+    unit = daemon.json("show", daemon.client().run(["true"]).execution.id)["unit"].replace("admit-1-", "admit-2-")
+    stray = daemon.popen(["systemd-run", "-q", "--scope", "--slice=admit-elastic.slice", "-u", unit, "sleep", "600"])
+    eventually(lambda: unit in cgroup_of(stray.pid))
+    daemon.restart()
+    assert daemon.client().run(["true"], check=True).execution.id == 3
