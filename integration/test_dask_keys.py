@@ -64,6 +64,21 @@ def test_a_retry_after_a_lost_worker_takes_the_key_along(cluster):
 
 def test_a_key_that_the_scheduler_cannot_record_is_refused(cluster):
     (cluster.home.folder / "state").write_text("not a folder")
-    assert "XDG_STATE_HOME" in finish(cluster.batch(*KEYED, lines=LINES), status=1)[1]
+    assert "XDG_STATE_HOME" in finish(cluster.batch(*KEYED, lines=LINES), status=125)[1]
     assert not (cluster.home.work / "started").exists()
     finish(cluster.batch(lines=LINES))
+
+
+def test_a_line_that_has_moved_is_not_run_again(cluster):
+    lines = [f"{line} # {number}" for number, line in enumerate(LINES)]
+    finish(cluster.batch(*KEYED, lines=lines))
+    assert "3 succeeded (3 not run again" in finish(cluster.batch(*KEYED, lines=["#"] * 5 + lines))[1]
+
+
+def test_output_that_was_cut_or_never_written_is_no_success_under_its_key(cluster):
+    lines = ["head -c 65M /dev/zero"]
+    with open("/dev/null", "w") as null, open("/dev/full", "w") as full:
+        for key, line, sink, status in ("cut", lines[0], null, 1), ("unwritten", "echo result", full, 125):
+            command = "batch", "--scheduler", cluster.address, "--key", key, "-"
+            cluster.home.admit(*command, input=line, stdout=sink, status=status)
+            assert "its output was" in cluster.home.admit(*command, input=line, status=1).stderr

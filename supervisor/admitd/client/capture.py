@@ -13,6 +13,17 @@ if TYPE_CHECKING:
 _IN_MEMORY = 1 << 17
 
 
+def why_lost(file: object) -> str | None:
+    """None unless this capture was given up."""
+    assert isinstance(file, Capture)
+    if not file.error:
+        return None
+    return (
+        f"its output was lost, because it could not be kept in {tempfile.tempdir or 'TMPDIR'}: "
+        f"{file.error.strerror}. Have it write to a file, or set TMPDIR to a larger folder"
+    )
+
+
 class Captures:
     """Those of all running jobs. When the disk is full the largest is given up, whichever of them found it so."""
 
@@ -25,16 +36,10 @@ class Captures:
         self._running.add(capture := Capture(self))
         return cast("IO[bytes]", capture)
 
-    def complete(self, file: object) -> str | None:
-        """Call when its job has ended. Returns why it was given up, if it was."""
+    def complete(self, file: object) -> None:
+        """Call when its job has ended. From then on it is not given up."""
         assert isinstance(file, Capture)
         self._running.discard(file)
-        if not file.error:
-            return None
-        return (
-            f"its output was lost, because it could not be kept in {tempfile.tempdir or 'TMPDIR'}: "
-            f"{file.error.strerror}. Have it write to a file, or set TMPDIR to a larger folder"
-        )
 
     def make_room(self, writer: "Capture", error: OSError) -> None:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):

@@ -3,17 +3,20 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from admitd.core.errors import LedgerFailed
 from admitd.core.job.durable import KEY_KEPT
 from admitd.protocol.addresses import usual_user_state
 
+Key = Sequence[str]  # a tenant, or an empty string, and a request's key
+
 _NEWEST_KEPT = 100_000  # these stay whatever their age, so that a wrong clock does not expire them
 _SCHEMA = """
-    CREATE TABLE IF NOT EXISTS homes (key TEXT PRIMARY KEY, host TEXT NOT NULL, started REAL NOT NULL);
-    CREATE INDEX IF NOT EXISTS homes_by_age ON homes (started);
+    CREATE TABLE IF NOT EXISTS homes (
+        tenant TEXT, key TEXT, command TEXT NOT NULL, host TEXT NOT NULL, started REAL NOT NULL, UNIQUE (tenant, key)
+    );
 """
 
 
@@ -33,17 +36,24 @@ class Homes:
         self._path = f"{usual_user_state()}-dask/keys.db"
         self._connection: sqlite3.Connection | None = None
 
-    def of(self, key: str) -> str | None:
+    def of(self, key: Key) -> str | None:
         with self._transaction() as database:
             return self._find(database, key)
 
-    def claim(self, key: str, host: str, *, take_over: bool) -> bool:
+    def commands(self, tenant: str, prefix: str) -> dict[str, str]:
+        """The keys that are `prefix` and a number, each with the digest of its command."""
+        query = "SELECT key, command FROM homes WHERE tenant = ? AND key >= ? AND key < ?"
+        with self._transaction() as database:
+            return dict(database.execute(query, (tenant, f"{prefix}0", f"{prefix}:")))  # ":" follows the digits
+
+    def claim(self, key: Key, command: str, host: str, *, take_over: bool) -> bool:
         """False if another host has it. Otherwise the claim is on disk when this returns."""
         with self._transaction() as database:
             database.execute("BEGIN IMMEDIATE")  # other schedulers of this user share the file
             if self._find(database, key) not in (None, host) and not take_over:
                 return False
-            row = database.execute("REPLACE INTO homes VALUES (?, ?, ?)", (key, host, now := time.time())).lastrowid
+            now = time.time()
+            row = database.execute("REPLACE INTO homes VALUES (?, ?, ?, ?, ?)", (*key, command, host, now)).lastrowid
             expired = (row or 0) - _NEWEST_KEPT, now - KEY_KEPT
             database.execute("DELETE FROM homes WHERE rowid <= ? AND started < ?", expired)
             return True
@@ -54,8 +64,8 @@ class Homes:
         self._connection = None
 
     @staticmethod
-    def _find(database: sqlite3.Connection, key: str) -> str | None:
-        row = database.execute("SELECT host FROM homes WHERE key = ?", (key,)).fetchone()
+    def _find(database: sqlite3.Connection, key: Key) -> str | None:
+        row = database.execute("SELECT host FROM homes WHERE tenant = ? AND key = ?", key).fetchone()
         return row[0] if row else None
 
     @contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 
-from admitd.dask.homes import Homes
+from admitd.dask.homes import Homes, Key
 from admitd.dask.order import PLUGIN
 from admitd.protocol.link import Json
 
@@ -29,7 +29,8 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
         self._entries: dict[str, Entry] = {}
         self._stopped_early: dict[str, str] = {}  # tasks whose stop overtook their submission, each with its client
         self._homes = Homes()
-        for handler in (self.workers, self.arrive, self.move, self.refuse, self.claim, self.started, self.stop):
+        for_workers = self.arrive, self.move, self.refuse, self.claim
+        for handler in (self.workers, self.keys, self.started, self.stop, *for_workers):
             scheduler.handlers[f"admitd_{handler.__name__}"] = handler
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
@@ -47,7 +48,10 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
     def workers(self) -> list[str]:
         return [worker.address for worker in self._scheduler.running]
 
-    def arrive(self, key: str, once: str | None) -> Json:
+    def keys(self, prefix: str, tenant: str) -> dict[str, str]:
+        return self._homes.commands(tenant, prefix)
+
+    def arrive(self, key: str, once: Key | None) -> Json:
         """`home` is the host that has started the request key `once`, unless it did so for this very task."""
         entry = self._entry(key)
         home = self._homes.of(once) if once and not entry.started_on else None
@@ -69,7 +73,7 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
             return None
         return unfit
 
-    def claim(self, key: str, worker: str, host: str, once: str | None) -> bool:
+    def claim(self, key: str, worker: str, host: str, once: Key | None, command: str) -> bool:
         """Asked before the command starts. A worker that has been given up on is told no.
 
         So is one whose request has a key, `once`, that another host has started, unless this is that start's retry.
@@ -77,7 +81,7 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
         entry = self._entry(key)
         if entry.stopped or key in self._stopped_early or not self._is_on(key, worker):
             return False
-        if once and not self._homes.claim(once, host, take_over=bool(entry.started_on)):
+        if once and not self._homes.claim(once, command, host, take_over=bool(entry.started_on)):
             return False
         entry.started_on.append(worker)
         return True

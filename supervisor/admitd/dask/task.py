@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
-from distributed import Reschedule, get_worker
+from distributed import Reschedule, Worker, get_worker
 from distributed.worker_state_machine import SecedeEvent
 
 from admitd.client import aio
 from admitd.client.capture import Captures
+from admitd.client.captured import CapturedRun
 from admitd.client.job import Ending
-from admitd.client.piped import PipedRun
 from admitd.core import errors
+from admitd.core.job.durable import digest
 from admitd.core.quantities import MIB, format_size
+from admitd.core.text import to_wire
 from admitd.dask.order import PLUGIN, Order, Result, completion
 from admitd.dask.plugin import Admission, Visit, command_for, parameters_for
 from admitd.keeper.launch import Launch
@@ -53,8 +55,25 @@ async def run(token: str, order: Order) -> Result:
         del plugin.visits[key]
 
 
-class _ClaimedRun(PipedRun):
+async def report_lost(id: int, attempt: int, why: str, dask_worker: Worker) -> None:
+    """For `Client.run`, on the worker that ran this attempt."""
+    parameters = {"id": id, "attempt": attempt, "why": why}
+    await aio.drive(dask_worker.plugins[PLUGIN].session.call("ReportLostOutput", parameters))
+
+
+class _ClaimedRun(CapturedRun):
     claim: Callable[[], Op[None]]
+
+    def loss(self) -> str | None:
+        if why := super().loss():
+            return why
+        for number, file in self.captured.items():
+            if (dropped := file.tell() - MAX_OUTPUT) > 0:
+                what = f"the first {format_size(dropped)} of its {'stdout' if number == 1 else 'stderr'}"
+                return f"its output was cut: {what} are left out; write to a file"
+        if self.cut_short:
+            return "its output was cut: what it left running still held it at the time limit, so the rest is left out"
+        return None
 
     def may_spawn_early(self) -> bool:
         return False  # nothing may start before the claim
@@ -68,10 +87,10 @@ class _Attempt:
     def __init__(self, plugin: Admission, visit: Visit) -> None:
         self._plugin, self._visit, self._order = plugin, visit, visit.order
         self._scheduler, self._address = plugin.worker.scheduler, plugin.worker.address
-        self._claimed = self._output_is_cut = False
+        self._claimed = False
         self._notes: list[str] = []
         wanted = self._order.wanted
-        self._once = ascii((wanted.get("tenant") or "", wanted["key"])) if "key" in wanted else None
+        self._once = (wanted.get("tenant") or "", wanted["key"]) if "key" in wanted else None
 
     async def main(self) -> Result:
         plugin, visit, wanted = self._plugin, self._visit, self._order.wanted
@@ -164,8 +183,9 @@ class _Attempt:
         """The scheduler learns of a start before it happens, so that no loss of a worker can hide one."""
         if not self._claimed:
             self._plugin.leave_queue(self._visit)
+            command = digest(tuple(map(to_wire, self._order.argv)))
             claim = self._scheduler.admitd_claim(
-                key=self._visit.key, worker=self._address, host=self._plugin.host, once=self._once
+                key=self._visit.key, worker=self._address, host=self._plugin.host, once=self._once, command=command
             )
             answer = asyncio.ensure_future(claim)
             yield from completion(answer)
@@ -173,11 +193,10 @@ class _Attempt:
                 raise Reschedule
             self._claimed = True
 
-    def _result(self, job: PipedRun, ending: Ending | None) -> Result:
+    def _result(self, job: CapturedRun, ending: Ending | None) -> Result:
+        if why := job.loss():
+            self._notes.append(why)
         stdout, stderr = self._output(job, 1), self._output(job, 2)
-        if job.cut_short:
-            self._output_is_cut = True
-            self._notes.append("what it left running still held its output at the time limit; the rest is left out")
         if ending and ending.unreported:
             self._notes.append(f"its daemon could not be told how it ended: {ending.unreported}")
         result = Result("unknown" if ending else "stopped", None, self._address, None, stdout, stderr, (*self._notes,))
@@ -186,18 +205,10 @@ class _Attempt:
         execution = msgspec.convert(ending.execution, Execution)
         outcome = str(execution.outcome or ("succeeded" if execution.exit_status == 0 else "failed"))
         status = execution.exit_status
-        if self._output_is_cut and outcome == "succeeded":
-            outcome, status = "failed", errors.AdmitError.exit_status
         return result._replace(outcome=outcome, exit_status=status, execution=execution, joined=ending.joined)
 
-    def _output(self, job: PipedRun, number: int) -> bytes:
+    def _output(self, job: CapturedRun, number: int) -> bytes:
         if (file := job.captured.get(number)) is None:
             return b""
-        if why := _captures.complete(file):
-            self._output_is_cut = True
-            self._notes.append(why)
-        if dropped := file.seek(max(file.tell() - MAX_OUTPUT, 0)):
-            self._output_is_cut = True
-            stream = "stdout" if number == 1 else "stderr"
-            self._notes.append(f"the first {format_size(dropped)} of its {stream} are left out; write to a file")
+        file.seek(max(file.tell() - MAX_OUTPUT, 0))
         return file.read()

@@ -102,6 +102,17 @@ class Finish(Clear, kw_only=True):
     )
 
 
+class ReportLostOutput(ById, kw_only=True):
+    attempt: int
+    why: Annotated[Annotated[str, Meta(min_length=1, max_length=8192)], doc("It becomes the execution's `reason`.")]
+
+
+class ListKeys(Parameters, kw_only=True):
+    prefix: Label
+    tenant: Label | None = None
+    after: Annotated[Label | None, doc("The `next` of the page before.")] = None
+
+
 class Withdraw(Parameters, kw_only=True):
     token: Label
 
@@ -268,6 +279,11 @@ class StatusReply(Struct):
     status: Status
 
 
+class Keys(Struct):
+    keys: Annotated[dict[str, str], doc("Each with a digest of its command.")]
+    next: str | None
+
+
 class Found(Struct):
     id: int
 
@@ -318,6 +334,9 @@ METHODS = {
     "Recover": Method(Recover, One, "Release an execution that is ATTENTION_REQUIRED, on the caller's evidence."),
     "Start": Method(Start, One, "Bind a child that is held before its exec, for a caller that will call Finish."),
     "Finish": Method(Finish, One, "Report how a started command ended. Returns when its result is final."),
+    "ReportLostOutput": Method(
+        ReportLostOutput, One, "Say that a command's output did not reach its reader, so that it counts as failed."
+    ),
     "Wake": Method(ById, Nothing, "Let a paused job run for a moment, so that it can handle a signal."),
     "Withdraw": Method(Withdraw, Withdrawn, "Stop whatever the call with this token asked for. Does not wait."),
     "Submit": Method(Submit, Admitted, "Queue a command that the daemon will start, detached."),
@@ -326,6 +345,7 @@ METHODS = {
     "Show": Method(ById, One, "One execution."),
     "List": Method(List, Page, "A page of executions, oldest first."),
     "Find": Method(Find, Found, "The id of the caller's live execution of this name, or else of the latest."),
+    "ListKeys": Method(ListKeys, Keys, "A page of the caller's keys in use that are a given prefix and a number."),
     "GetUsage": Method(GetUsage, UsageReply, "Who used what since a moment, and the pool over that time."),
     "GetStatus": Method(GetStatus, StatusReply, "The daemon and the host at a glance."),
     "Events": Method(Events, Notices, "Follow history as it is committed. Needs `more`. The first reply is empty."),

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import time
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
@@ -15,7 +16,7 @@ from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.client.spawning import SHELL
 from admitd.core.errors import AdmitError, DeadlineExceeded, NotAdmitted
-from admitd.dask import Hosts, Result
+from admitd.dask import Hosts, Result, task
 from admitd.dask.order import Order, completion
 from admitd.protocol.link import Unreachable
 from admitd.protocol.ops import Op, Wait, within
@@ -29,6 +30,7 @@ class ClusterRunner(Runner):
         self._address, self._report, self._folder = address, report, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
         self._given_up: dict[Item, AdmitError] = {}
+        self._attempts: dict[int, tuple[str, int, int]] = {}  # by keyed line: its worker, execution and attempt
         self._stopping = False
         logging.disable(logging.ERROR)  # Dask logs tracebacks for what is reported here
         try:
@@ -46,6 +48,14 @@ class ClusterRunner(Runner):
     def close(self) -> None:
         self._client.close()
 
+    def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
+        return dict(self._client.sync(self._client.scheduler.admitd_keys, prefix=prefix, tenant=tenant or ""))
+
+    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
+        with Client(self._address, timeout=_CONNECT_WITHIN, set_as_default=False) as client:
+            for worker, id, attempt in (self._attempts[line] for line in lines if line in self._attempts):
+                client.run(task.report_lost, id, attempt, why, workers=[worker], on_error="ignore")
+
     def meanwhile(self) -> list[Op[None]]:
         return [self._follow()]
 
@@ -61,7 +71,7 @@ class ClusterRunner(Runner):
             with suppress(AdmitError, OSError, RuntimeError):
                 self._stop_all()
                 yield from within(_STOP_WITHIN, completion(future))
-                if future.status == "finished" and self._collect(future, item).outcome == "stopped":
+                if future.status == "finished" and not self._collect(future, item).joined:
                     item.start()
             raise
         del self._flying[future]
@@ -81,9 +91,12 @@ class ClusterRunner(Runner):
             item.output[number] = io.BytesIO(data)
             item.output[number].seek(0, os.SEEK_END)
         remarks = list(result.notes)
+        if result.execution and "key" in item.wanted:
+            self._attempts[item.line.number] = result.worker, result.execution.id, result.execution.attempt
         if result.execution:
             remarks += verdict(msgspec.to_builtins(result.execution), joined=result.joined).remarks
-        return Verdict(result.outcome, [f"on {result.worker}: {remark}" for remark in remarks], result.joined)
+        said = [f"on {result.worker}: {remark}" for remark in dict.fromkeys(remarks)]  # a note may be the reason too
+        return Verdict(result.outcome, said, result.joined)
 
     def _stop_all(self) -> None:
         if not self._stopping:

@@ -1,20 +1,21 @@
 """Runs a batch's lines on this host."""
 
 import subprocess
+from collections.abc import Iterable
 
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.cli.forking import original_environment
 from admitd.client import request
 from admitd.client.capture import Captures
+from admitd.client.captured import CapturedRun, report_lost_output
 from admitd.client.finder import Finder
-from admitd.client.piped import PipedRun
 from admitd.client.spawning import SHELL, KeeperServer
 from admitd.core.text import to_wire
 from admitd.keeper.launch import Launch
 from admitd.keeper.process import inheritable_descriptors
-from admitd.protocol.link import Link, Unreachable
-from admitd.protocol.ops import Op
+from admitd.protocol.link import Json, Link, Unreachable
+from admitd.protocol.ops import Op, drive
 
 
 class LocalRunner(Runner):
@@ -24,6 +25,7 @@ class LocalRunner(Runner):
         self._finder, self._keepers = Finder(on_notice=report.say), KeeperServer()
         self._report, self._captures = report, Captures(report.flush)
         self._links: list[Link] = []
+        self._attempts: dict[int, tuple[int, int]] = {}  # by keyed line: its execution and the attempt
         self._inherited = inheritable_descriptors()  # to look for each job would cost more with every job in flight
 
     def run(self, item: Item) -> Op[Verdict]:
@@ -32,19 +34,39 @@ class LocalRunner(Runner):
         command = Launch([SHELL, b"-c", item.line.command], self._environment)
         parameters = item.wanted | self._about | {"command": [to_wire(word) for word in command.argv]}
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
-        run = PipedRun(link, "Admit", parameters, command, self._keepers, streams)
-        run.new_sink, run.on_start = self._captures.new, lambda _: item.start()
+        run = CapturedRun(link, "Admit", parameters, command, self._keepers, streams)
+        run.new_sink, run.on_start = self._captures.new, lambda execution: self._started(item, execution)
         run.inheritable, run.held, item.output = self._inherited.copy, item.held, run.captured
         try:
             ending = yield from run.run()
         finally:
             self._links.append(link)
-            losses = [why for file in run.captured.values() if (why := self._captures.complete(file))]
+            for file in run.captured.values():
+                self._captures.complete(file)
         if ending.unreported:
             raise Unreachable(ending.unreported)
-        if losses:
-            return Verdict("failed", losses[:1])
         return verdict(ending.execution, joined=ending.joined)
+
+    def _started(self, item: Item, execution: Json) -> None:
+        if "key" in item.wanted:
+            self._attempts[item.line.number] = execution["id"], execution["attempt"]
+        item.start()
+
+    def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
+        self._links.append(link := self._finder.link())
+        found: dict[str, str] = {}
+        after = None
+        while True:
+            page = drive(link.call("ListKeys", {"prefix": prefix, "tenant": tenant, "after": after}))
+            found |= page["keys"]
+            if (after := page["next"]) is None:
+                return found
+
+    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
+        link = self._finder.link()
+        link.hurry()
+        for line in self._attempts.keys() & lines:
+            drive(report_lost_output(link, *self._attempts[line], why))
 
     def close(self) -> None:
         self._keepers.close()

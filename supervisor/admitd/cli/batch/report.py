@@ -29,6 +29,8 @@ class Report:
         self.printer = Printer()
         self.awaits_reader = False
         self._open = {number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream}
+        self._broken: set[int] = set()  # descriptors to which a write has failed
+        self.unwritten: set[int] = set()  # the lines that have ended, and whose output is not all written
         self._quiet, self._began, self._total = quiet, time.monotonic(), total
         self._outcomes: Counter[str] = Counter()
         self._failed: list[int] = []
@@ -65,8 +67,10 @@ class Report:
         if outcome != "succeeded" and len(self._failed) < _LISTED:
             self._failed.append(line.number)
         said = [f"line {line.number} ({shorten(to_wire(line.command), 60)}): {remark}" for remark in remarks]
-        task = partial(self._print, said, output, held)
-        if said or held or any(file.tell() for file in output.values()):
+        task = partial(self._print, said, output, held, line.number)
+        if has_output := any(file.tell() for file in output.values()):
+            self.unwritten.add(line.number)
+        if said or held or has_output:
             self.printer.put(task)
         else:
             task()
@@ -108,7 +112,10 @@ class Report:
             summary += f"; see line{'s' * (self.failures > 1)} {', '.join(map(str, sorted(self._failed)))}{more}"
         terminal.say(summary)
 
-    def _print(self, said: Sequence[str], output: Mapping[int, IO[bytes]], held: Mapping[int, int]) -> None:
+    def _print(
+        self, said: Sequence[str], output: Mapping[int, IO[bytes]], held: Mapping[int, int], line: int = 0
+    ) -> None:
+        is_whole = not any(file.tell() and number in self._broken for number, file in output.items())
         written = {number: file for number, file in output.items() if file.tell() and number in self._open}
         if written or said:
             with self._bar_hidden():
@@ -116,6 +123,8 @@ class Report:
                     self._copy(file, number)
                 for message in said:
                     terminal.say(message)
+        if is_whole:
+            self.unwritten.discard(line)
         for file in output.values():
             file.close()
         for number, pipe in held.items():
@@ -136,6 +145,7 @@ class Report:
                 self.printer.write(fd, b"\n")  # or the bar would be drawn over its last line
         except OSError:
             self._open.remove(fd)
+            self._broken.add(fd)
             raise
 
     @contextmanager

@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from admitd.cli import ending
@@ -57,8 +57,7 @@ class Item:
     """One line in flight. Whoever runs it calls `start`, and leaves what it wrote in `output`."""
 
     def __init__(self, line: Line, wanted: "Json", on_start: Callable[[], None]) -> None:
-        self.line, self._on_start = line, on_start
-        self.wanted = wanted | {"key": f"{wanted['key']}:{line.number}"} if "key" in wanted else wanted
+        self.line, self.wanted, self._on_start = line, wanted, on_start
         self.output: dict[int, IO[bytes]] = {}
         self.held: dict[int, int] = {}  # the pipes that its leftover processes still write to
         self.created, self.started = time.monotonic(), False
@@ -78,6 +77,14 @@ class Runner:
     def meanwhile(self) -> list[Op[None]]:
         return []
 
+    def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
+        """The keys in use that are `prefix` and a number, each with the digest of its command."""
+        raise NotImplementedError
+
+    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
+        """For keyed lines that have run. It is called after `close`."""
+        raise NotImplementedError
+
     def close(self) -> None:
         raise NotImplementedError
 
@@ -87,6 +94,7 @@ class Batch:
         self._lines, self._wanted, self._report, self._runner = lines, wanted, report, runner
         self._most = min(jobs or 1 << 30, max((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // _DESCRIPTORS, 1))
         self._tasks = Tasks()
+        self._key_of: Callable[[Line], str] | None = None
         self._reading = self._exhausted = False
         self._began = time.monotonic()
         self._no_daemon: errors.AdmitError | None = None
@@ -97,6 +105,11 @@ class Batch:
         }
 
     def main(self) -> None:
+        if "key" in self._wanted:
+            from admitd.cli.batch.keys import LineKeys
+
+            prefix = f"{self._wanted['key']}:"
+            self._key_of = LineKeys(prefix, self._runner.recorded_keys(prefix, self._wanted.get("tenant"))).of
         for op in (self._watch_signals(), self._follow_printer(), *self._runner.meanwhile()):
             self._tasks.start(op)
         if self._report.has_bar:
@@ -151,7 +164,8 @@ class Batch:
         while self._has_room() and not self._exhausted:
             if line := (yield from self._lines.next()):
                 self._report.waiting += 1
-                self._tasks.start(self._job(Item(line, self._wanted, self._on_start)))
+                wanted = self._wanted | {"key": self._key_of(line)} if self._key_of else self._wanted
+                self._tasks.start(self._job(Item(line, wanted, self._on_start)))
             else:
                 self._exhausted = True
         self._reading = False

@@ -1,6 +1,7 @@
 """admit batch"""
 
 import signal
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,12 @@ from admitd.cli.batch.local import LocalRunner
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Batch, Interrupted, Runner
 from admitd.cli.parse import Arguments, UsageError
+from admitd.core.errors import AdmitError
 
 if TYPE_CHECKING:
     from admitd.protocol.link import Json
+
+_NEVER_WRITTEN = "its output was lost, because its batch ended before it could write it"
 
 
 def main(arguments: Arguments) -> int:
@@ -20,6 +24,7 @@ def main(arguments: Arguments) -> int:
         raise UsageError("--jobs must be 1 or more; leave it out to run as many as fit")
     lines = Lines(arguments.operands[0])
     report = Report(lines.total, quiet=bool(arguments.get("quiet")))
+    runner: Runner | None = None
     try:
         runner = LocalRunner(report) if address is None else _cluster_runner(address, wanted, report)
         Batch(lines, wanted, jobs, report, runner).main()
@@ -30,6 +35,9 @@ def main(arguments: Arguments) -> int:
             report.close(interrupted=True)
         if not report.printer.backlog:
             report.hide()
+        if runner and "key" in wanted and (unwritten := report.unwritten.copy()):
+            with suppress(AdmitError, OSError):  # the batch fails either way, and for its own reason
+                runner.report_lost_output(unwritten, _NEVER_WRITTEN)
         if isinstance(error, Interrupted):
             return -error.number
         raise

@@ -11,7 +11,7 @@ import msgspec
 from admitd import __version__
 from admitd.core.errors import LedgerFailed
 from admitd.daemon.rpc.connection import Call, HungUp, VarlinkError
-from admitd.daemon.rpc.methods import asking, breaking, history, holding, looking, operating, steering, steps
+from admitd.daemon.rpc.methods import asking, breaking, history, holding, keys, looking, operating, steering, steps
 from admitd.daemon.services import Daemon
 from admitd.protocol.encoding import encode
 from admitd.protocol.framing import INTERFACE
@@ -53,6 +53,8 @@ HANDLERS: dict[str, Handler] = {
     "Stop": holding.stop,
     "StopTenant": holding.stop_tenant,
     "Withdraw": holding.withdraw,
+    "ReportLostOutput": keys.report_lost_output,
+    "ListKeys": keys.list_keys,
     "Wake": holding.wake,
     "Wait": holding.wait,
     "Recover": holding.recover,

@@ -1,0 +1,44 @@
+"""A run whose output is kept for somebody else. If that output is lost, the daemon's record must not say success."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from admitd.client.capture import why_lost
+from admitd.client.job import Ending
+from admitd.client.piped import PipedRun
+from admitd.core.errors import AdmitError
+from admitd.protocol.link import Json, Link
+from admitd.protocol.ops import Op
+
+if TYPE_CHECKING:
+    from admitd.client.job import Child
+
+
+def report_lost_output(link: Link, id: int, attempt: int, why: str) -> Op[Json]:
+    reply = yield from link.call("ReportLostOutput", {"id": id, "attempt": attempt, "why": why})
+    execution: Json = reply["execution"]
+    return execution
+
+
+class CapturedRun(PipedRun):
+    """Its `new_sink` must be `Captures.new`."""
+
+    def supervise(self, child: "Child", execution: Json) -> Op[Any]:
+        end = yield from super().supervise(child, execution)
+        with suppress(AdmitError):  # `run` tries again
+            yield from self._report_loss(execution)  # ahead of the exit status, so that nobody ever sees a success
+        return end
+
+    def run(self) -> Op[Ending]:
+        ending = yield from super().run()
+        if not (ending.joined or ending.unreported):
+            ending.execution = yield from self._report_loss(ending.execution)
+        return ending
+
+    def loss(self) -> str | None:
+        return next(filter(None, map(why_lost, self.captured.values())), None)
+
+    def _report_loss(self, execution: Json) -> Op[Json]:
+        if why := self.loss():
+            return (yield from report_lost_output(self.link, execution["id"], execution["attempt"], why))
+        return execution

@@ -1,0 +1,78 @@
+"""A keyed batch runs each command once, and never passes off a line whose output nobody got as a success."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.batch.test_batch import jobs
+from tests.batch.test_output_trouble import MEGABYTE
+from tests.harness import TIMEOUT, eventually
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+
+def is_remembered_as_lost(site):
+    """The first line is not run again by itself, fails the next batch, and gives its output when it is resumed."""
+    ended = site.show(1)
+    assert (ended["outcome"], ended["exit_code"], ended["exit_status"]) == ("failed", 0, 125)
+    again = site.admit("batch", "--key", "k", "jobs", status=1)
+    assert "its output was lost" in again.stderr and "admit resume 1" in again.stderr
+    assert (site.work / "runs").read_text() == "\n"
+    return len(site.admit("resume", 1).stdout) == 1_000_000
+
+
+@pytest.mark.parametrize("leftover", ["", "sleep 600 >/dev/null 2>&1 &"])
+def test_output_that_could_not_be_kept(daemon, leftover):
+    jobs(daemon, f"echo >>runs; {MEGABYTE}; {leftover} true")
+    batch = daemon.popen(["sh", "-c", "ulimit -f 500; exec admit batch --key k jobs"], **PIPES)
+    assert batch.communicate(timeout=TIMEOUT)[1].count("its output was lost") == 1 and batch.returncode == 1
+    daemon.admit("stop", 1)
+    assert is_remembered_as_lost(daemon)
+
+
+def test_output_that_could_not_be_written(daemon):
+    with open("/dev/full", "w") as full:
+        daemon.admit("batch", "--key", "k", jobs(daemon, f"echo >>runs; {MEGABYTE}"), stdout=full, status=125)
+    assert is_remembered_as_lost(daemon)
+
+
+def test_output_that_waited_for_its_reader_when_the_batch_was_interrupted(daemon):
+    batch = daemon.spawn("batch", "--key", "k", "-j1", jobs(daemon, f"echo >>runs; {MEGABYTE}"))
+    assert os.read(batch.stdout.fileno(), 1)
+    batch.send_signal(signal.SIGINT)
+    assert batch.wait(TIMEOUT) == -signal.SIGINT
+    assert is_remembered_as_lost(daemon)
+
+
+def test_lines_whose_output_was_written_stay_succeeded(daemon):
+    batch = daemon.spawn("batch", "--key", "k", "-j1", jobs(daemon, "echo one", "touch up; sleep 600"))
+    eventually((daemon.work / "up").exists)
+    batch.send_signal(signal.SIGINT)
+    assert batch.communicate(timeout=TIMEOUT)[0] == "one\n"
+    assert daemon.show(1)["outcome"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "runs"),
+    [
+        ("ab", "#ab", "ab"),
+        ("ab", "###abc", "abc"),
+        ("##ab", "ba", "ab"),
+        ("a#a", "aaa", "aaa"),
+        ("#a#a", "aaaaa", "aaaaa"),
+    ],
+)
+def test_a_line_that_has_moved_is_not_run_again(daemon, before, after, runs):
+    for letters in (before, after, after):
+        lines = [each if each == "#" else f"echo {each} >>runs" for each in letters]
+        daemon.admit("batch", "--key", "it's", "-", input="\n".join(lines), status=None)
+    assert "".join(sorted((daemon.work / "runs").read_text().split())) == runs
+    daemon.admit("batch", "--key", "it's", jobs(daemon, *lines))
+
+
+def test_moved_lines_are_found_among_many_keys(daemon):
+    lines = [f"echo {number} >>runs" for number in range(120)]
+    daemon.admit("batch", "--key", "k", jobs(daemon, *lines))
+    assert "(120 not run again" in daemon.admit("batch", "--key", "k", jobs(daemon, *["#"] * 200, *lines)).stderr
