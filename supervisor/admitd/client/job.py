@@ -86,30 +86,53 @@ class Run:
         """Called when the wait for an attempt is over."""
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
+        others = [self._attend(execution["id"]), *self.meanwhile()]
         if isinstance(timeout := self._parameters.get("timeout"), int | float):
             end = time.monotonic() + timeout
             self._time_is_up_at = min(end, self._deadline or end)
+            others.append(self._add_pauses(end, child.pid, execution["cgroup"]))
         child.go()
-        return (yield from alongside(child.wait(), self._attend(execution["id"]), *self.meanwhile()))
+        return (yield from alongside(child.wait(), *others))
+
+    def _add_pauses(self, end: float, pid: int, cgroup: str | None) -> Op[None]:
+        """Puts off the timeout at `end` by each second that begins or ends in a pause."""
+        was_paused = False
+        while True:
+            began = time.monotonic()
+            yield Wait(timeout=1)
+            from admitd.client.pauses import is_paused
+
+            if (paused := is_paused(pid, cgroup)) or was_paused:
+                end += time.monotonic() - began
+                self._time_is_up_at = min(end, self._deadline or end)
+            was_paused = paused
 
     def _attend(self, id: int) -> Op[None]:
         """The daemon keeps the job's time limit. Once that has passed, the job is killed here if no daemon answers."""
-        if (end := self._time_is_up_at) is None:
+        if self._time_is_up_at is None:
             return (yield from self.link.attend())
-        try:
-            yield from within(end - time.monotonic(), self.link.attend())
-        except TimeoutError:
-            pass
-        try:
-            while True:
-                yield Wait(timeout=1)
-                if time.monotonic() > end:
+
+        def time_left() -> float:
+            return (self._time_is_up_at or 0) - time.monotonic()
+
+        while time_left() > 0:
+            try:
+                yield from within(time_left(), self.link.attend())
+                break  # no daemon can be reached
+            except TimeoutError:
+                pass
+        while True:
+            yield Wait(timeout=1)
+            try:
+                if time_left() < 0:
                     yield from self.link.call("Wait", {"id": id, "timeout": 0})
-        except Unreachable as error:
-            if self._running:
-                self._running.close()
-            self._running = None
-            raise DeadlineExceeded(f"execution {id} was killed, because its time is up and {error.message}") from None
+            except Unreachable as error:
+                if time_left() < 0:
+                    if self._running:
+                        self._running.close()
+                    self._running = None
+                    message = f"execution {id} was killed, because its time is up and {error.message}"
+                    raise DeadlineExceeded(message) from None
 
     def meanwhile(self) -> list[Op[None]]:
         """What must go on for as long as the job's processes do."""
