@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from admitd.core.errors import CannotEnforce, LaunchFailed
@@ -96,9 +97,13 @@ class Backend(Protocol):
         """For a job whose tree is gone; None if the manager keeps no such record. Its unit is then forgotten."""
         return False
 
-    async def was_stopped(self, job: Job) -> bool:
-        """Whether the service manager was told to stop the job's scope, as by `systemctl stop`."""
-        return False
+    def on_stop(self, handler: Callable[[str], None]) -> None:
+        """`handler` gets each scope that the service manager is told to stop, as by `systemctl stop`."""
+        return
+
+    async def hear_stops(self) -> None:
+        """Returns when that handler has had every stop that the manager has begun."""
+        return
 
     def highest_id(self) -> int:
         """Of the executions that have a scope. A crash can come between a scope's start and its job's first commit."""

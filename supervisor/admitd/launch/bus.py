@@ -1,6 +1,5 @@
 """Calls to the service manager. They block and hold the GIL, so the daemon makes them through a helper process."""
 
-from collections import deque
 from typing import Any
 
 from pystemd.dbusexc import DBusBaseError
@@ -26,7 +25,7 @@ class Bus:
         self._removed: list[tuple[str, str]] = []
         self._signals = 0
         self._own_jobs: set[str] = set()
-        self._stopped: deque[str] = deque(maxlen=4096)
+        self._stopped: list[str] = []
         self._bus.match_signal(_SYSTEMD, _PATH, _MANAGER, b"JobRemoved", self._on_removed)
         self._bus.match_signal(_SYSTEMD, _PATH, _MANAGER, b"JobNew", self._on_new)
         self._call(b"Subscribe", [])  # without it, the manager tells a client only of that client's own jobs
@@ -40,11 +39,15 @@ class Bus:
         removed, self._removed = self._removed, []
         return removed
 
-    def was_stopped(self, scope: str) -> bool:
-        """Whether somebody else has had the manager stop it. A scope that ends by itself gets no job."""
+    def stopped_scopes(self) -> list[str]:
+        """Those that somebody else has had the manager stop since the last call. One that just ends gets no job."""
+        stopped, self._stopped = self._stopped, []
+        return stopped
+
+    def catch_up(self) -> None:
+        """Take in all signals that the manager has sent so far."""
         self._bus.call_method(_SYSTEMD, _PATH, b"org.freedesktop.DBus.Peer", b"Ping", [])  # earlier signals come first
         self._take_signals()
-        return scope in self._stopped
 
     def _take_signals(self) -> None:
         while True:

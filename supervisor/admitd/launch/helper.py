@@ -18,8 +18,16 @@ def _text(value: bytes | str | None) -> str:
 
 
 def serve(daemon: socket.socket, bus: Bus) -> None:
-    """A request is (serial, method, arguments), and its reply (serial, result, None or (error name, message))."""
+    """A request is (serial, method, arguments), and its reply (serial, result, None or (error name, message)).
+
+    A message without a serial has the name of a scope that is being stopped.
+    """
     jobs: dict[str, int] = {}
+
+    def tell_of_stops() -> None:
+        for scope in bus.stopped_scopes():
+            daemon.send(msgpack.encode((None, scope, None)))
+
     while True:
         if daemon.fileno() in select.select([daemon.fileno(), bus.fileno()], [], [])[0]:
             if not (request := daemon.recv(1 << 17)):
@@ -33,10 +41,12 @@ def serve(daemon: socket.socket, bus: Bus) -> None:
                 if method in _QUEUES_A_JOB:
                     jobs[result] = serial
                 else:
+                    tell_of_stops()  # ahead of the reply to `catch_up`
                     daemon.send(msgpack.encode((serial, result, None)))
         for job, result in bus.removed_jobs():
             if job in jobs:
                 daemon.send(msgpack.encode((jobs.pop(job), result, None)))
+        tell_of_stops()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import socket
 import subprocess
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import msgpack
@@ -33,6 +34,7 @@ class Manager:
         self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
         self._used = 0.0
         self.watched: set[int] = set()  # executions in scopes; the helper stays, to hear if somebody stops one
+        self.on_stop: Callable[[str], None] = lambda scope: None
 
     async def call(self, method: str, *arguments: object) -> Any:
         """A method of `Bus`. Those that queue a job return its result."""
@@ -84,7 +86,9 @@ class Manager:
             self.close()
             return
         serial, result, error = msgpack.decode(data)
-        if (reply := self._calls.get(serial)) and not reply.done():
+        if serial is None:
+            self.on_stop(result)
+        elif (reply := self._calls.get(serial)) and not reply.done():
             if error:
                 reply.set_exception(ManagerError(error[1] or error[0], error[0]))
             else:

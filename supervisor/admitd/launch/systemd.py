@@ -4,6 +4,7 @@ import asyncio
 import glob
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -197,10 +198,12 @@ class SystemdBackend(Backend):
             await self.forget_unit(job.attempt.unit)
         return result == "oom-kill" if job.detached or self._scopes_take_oom_policy else None
 
-    async def was_stopped(self, job: Job) -> bool:
+    def on_stop(self, handler: Callable[[str], None]) -> None:
+        self._manager.on_stop = lambda scope: handler(scope) if scope.endswith(f"-{self._tag}.scope") else None
+
+    async def hear_stops(self) -> None:
         with suppress(ManagerError):
-            return bool(await self._manager.call("was_stopped", job.attempt.unit))
-        return False
+            await self._manager.call("catch_up")
 
     def highest_id(self) -> int:
         folder, scopes = cgroups.directory(f"{self._cgroup}/{SLICE}"), f"admit-*-{self._tag}.scope"

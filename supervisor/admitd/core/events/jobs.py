@@ -199,7 +199,7 @@ class OutputLost(Event, frozen=True):
 
 
 class StoppedUnheard(Event, frozen=True):
-    """The job was released as a success before it became known that somebody had stopped it."""
+    """The job was released before it became known that somebody had stopped it."""
 
     job: Job
     verdict: Verdict

@@ -9,10 +9,20 @@ from contextlib import suppress
 
 from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop
 from admitd.core.events import Event
-from admitd.core.events.jobs import Gone, LeftRunning, LimitEscaped, Noted, OutputLost, RanOn, Reported, Seen
+from admitd.core.events.jobs import (
+    Gone,
+    LeftRunning,
+    LimitEscaped,
+    Noted,
+    OutputLost,
+    RanOn,
+    Reported,
+    Seen,
+    StoppedUnheard,
+)
 from admitd.core.events.requests import Requeued
 from admitd.core.job.causes import OomCounts
-from admitd.core.job.lifecycle import BOUND, keeps_background
+from admitd.core.job.lifecycle import keeps_background
 from admitd.core.job.model import Holder, Job, Outcome, State, Verdict
 from admitd.core.quantities import format_size
 from admitd.core.text import printable
@@ -23,6 +33,7 @@ from admitd.daemon.rpc.peer import Peer
 from admitd.daemon.storage.spool import Receipt, Spool
 from admitd.host import cgroups, diskio, processes
 from admitd.host.processes import Stat
+from admitd.launch.backend import execution_of
 from admitd.launch.tree import Tree
 
 LEFTOVER_GRACE = 0.25  # a leftover that may not stay often ends by itself just after the command, like `>(tee log)`
@@ -43,6 +54,8 @@ class Watched:
         self.cleared = False
         self.waited_for_in: Tree | None = None  # the enclosing job, if one of its processes is this one's parent
         self.concluding = False
+        self.stopped_by_manager = False
+        self.hearing: asyncio.Task[None] | None = None  # asks the manager whether it has stopped the job's scope
 
 
 class Watch:
@@ -53,6 +66,7 @@ class Watch:
         self.holders: dict[int, int] = {}  # executions by pid
         self.awaited: set[int] = set()  # bound executions whose exit record is on its way from the kernel
         self._cgroups: dict[str, Job] = {}
+        engine.backend.on_stop(self._on_scope_stopped)
         engine.on(Stop, self._stop)
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
         engine.on(PageOut, lambda effect: self._page_out(effect.job))
@@ -121,7 +135,7 @@ class Watch:
         engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written, any(nested)))
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
         killed = watched and job.detached and self.kills.judge(job, own)
-        if watched and end.stopped and not killed:
+        if watched and (end.stopped or watched.stopped_by_manager) and not killed:
             engine.stop(job, _STOPPED_BY_MANAGER)
 
     def review(self, job: Job, *, seen: Holder | None = None) -> None:
@@ -164,6 +178,8 @@ class Watch:
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
+            if watched.stopped_by_manager and not job.attempt.leftover:  # its exit status may be still to come
+                self._engine.stop(job, _STOPPED_BY_MANAGER)
             watched.tree.branches.hold(frozenset())
             if job.pauses:
                 watched.tree.resume()  # it may have been killed while it was paused
@@ -231,7 +247,9 @@ class Watch:
         wait = watched.gone_at + REPORT_WAIT - self._loop.time()
         if not job.attempt.reported and wait > 0 and self._expects_report(watched):
             self._look_again(watched, wait)
-        elif self.kills.needs_unit_result(job) or _failed_in_scope(job):
+        elif self._cannot_be_corrected(job) and not self._has_heard_manager(watched):
+            return
+        elif self.kills.needs_unit_result(job):
             watched.concluding = True
             engine.spawn(self._conclude(job))
         else:
@@ -246,19 +264,42 @@ class Watch:
         return decides or job.id in self.awaited
 
     async def _conclude(self, job: Job) -> None:
-        if self.kills.needs_unit_result(job):
-            await self.kills.conclude(job)
-        if _failed_in_scope(job) and await self._engine.backend.was_stopped(job) and job.state in BOUND:
-            self._engine.stop(job, _STOPPED_BY_MANAGER)
+        await self.kills.conclude(job)
         if job.id in self.watched:
             self.release(job)
+
+    def _on_scope_stopped(self, scope: str) -> None:
+        """Whatever the command then exits with, it was cut short. The news can come after its exit status."""
+        job = self._engine.records.find(execution_of(scope))
+        if job is None or job.attempt.unit != scope or job.attempt.verdict or job.attempt.leftover:
+            return
+        if watched := self.watched.get(job.id):
+            watched.stopped_by_manager = True
+        if job.state is State.RELEASED:
+            self._engine.send(StoppedUnheard(job, _STOPPED_BY_MANAGER))
+        elif job.attempt.reported:
+            self._engine.stop(job, _STOPPED_BY_MANAGER)
+
+    def _cannot_be_corrected(self, job: Job) -> bool:
+        """Whether something is decided by its outcome at once. An ordinary success is spared a call to the manager."""
+        return job.attempt.exit_code != 0 or job.request.key is not None or self._engine.core.has_dependents(job)
+
+    def _has_heard_manager(self, watched: Watched) -> bool:
+        """If not, a review follows. Only the manager knows if it stopped a scope; a service's keeper sees that."""
+        job, attempt = watched.tree.job, watched.tree.job.attempt
+        if job.detached or attempt.verdict or attempt.leftover or not (attempt.unit and attempt.reported):
+            return True
+        if watched.hearing is None:
+            watched.hearing = self._engine.spawn(self._engine.backend.hear_stops())
+            watched.hearing.add_done_callback(lambda task: None if task.cancelled() else self.review(job))
+        return watched.hearing.done()
 
     def _leave_behind(self, watched: Watched) -> None:
         """One look can miss a process whose parent forks it and ends, so each review tries again."""
         tree, job = watched.tree, watched.tree.job
         if not (left := list(tree.processes().values())):
             return
-        if self.kills.judge(job):  # the rest of the tree is still dying
+        if self.kills.judge(job) or not self._has_heard_manager(watched):  # the rest of the tree may be dying
             return
         self._engine.send(LeftRunning(job, tree.usage().memory or 0, _names(left)))
 
@@ -351,16 +392,6 @@ def _spent(job: Job, end: Receipt, nested: tuple[float, int, int]) -> tuple[floa
         return waited
     cpu, io = (cgroups.counter(cgroup, "cpu.stat", b"usage_usec") or 0) / 1e6, diskio.of_cgroup(cgroup) or (0, 0)
     return max(cpu, waited[0]), max(io[0], waited[1]), max(io[1], waited[2])
-
-
-def _failed_in_scope(job: Job) -> bool:
-    """Only the manager knows if it stopped a scope. A service's keeper sees that for itself."""
-    has_failed = (
-        job.attempt.reported
-        and job.attempt.exit_code != 0
-        and not (job.attempt.verdict or job.attempt.leftover or job.attempt.interrupted)
-    )
-    return has_failed and job.attempt.unit is not None and not job.detached
 
 
 def _names(stats: list[Stat]) -> str:
