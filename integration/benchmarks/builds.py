@@ -12,12 +12,13 @@ from typing import NamedTuple
 from admitd.host import processes
 from admitd.launch.meter import sizes_of
 from admitd.launch.tree import descend
-from integration.benchmarks.projects import PROJECTS, Project, install
+from integration.benchmarks.projects import PROJECTS, TUNED_TO, Project, install, shell
 from integration.benchmarks.tools import DEFAULT_CONFIG, cpu_seconds, ms, new_site, percentile, table, timed
 from tests.harness import MIB, eventually
 
 CORES = len(os.sched_getaffinity(0))
 PROCESSES = 1000
+PARTS = [*PROJECTS, "together", "processes"]
 
 
 class Bare(NamedTuple):
@@ -62,26 +63,27 @@ def baseline(project):
 
 
 def admitted(site, baselines, *options, jobs=None):
-    """Run these builds at once. Returns the time and their executions."""
+    """Run these builds at once. Returns the time, the daemon's CPU time and their executions."""
     for each in baselines:
         each.project.reset()
+    cpu = cpu_seconds(site.daemon.pid)
     began, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": None}
     clients = [
         site.spawn("run", "--quiet", *options, "--", *each.project.command(jobs), cwd=each.project.folder, **quiet)
         for each in baselines
     ]
     finished = [each for each, client in zip(baselines, clients, strict=True) if client.wait() == 0]
-    seconds = time.perf_counter() - began
+    seconds, cpu = time.perf_counter() - began, cpu_seconds(site.daemon.pid) - cpu
     assert all(each.project.digest() == each.digest for each in finished), "the outputs differ"
     ids = sorted(execution["id"] for execution in site.call("List", all=True)["executions"])
-    return seconds, [site.show(id) for id in ids[-len(clients) :]]
+    return seconds, cpu, [site.show(id) for id in ids[-len(clients) :]]
 
 
 def size(count):
     return f"{count // MIB}M"
 
 
-def row(name, line, by_hand, against, seconds, executions):
+def row(name, line, by_hand, against, seconds, cpu, executions):
     holds = sum((execution["branches"] or {}).get("holds", 0) for execution in executions)
     peaks = " + ".join(size(max(execution["memory_trace"])) for execution in executions)
     pauses = sum(execution["pauses"] for execution in executions)
@@ -95,6 +97,7 @@ def row(name, line, by_hand, against, seconds, executions):
         peaks,
         holds,
         pauses,
+        f"{cpu / seconds / CORES:.1%}",
     ]
 
 
@@ -105,8 +108,10 @@ def alone(each):
         for run in ("first run", "second run"):
             result = admitted(site, [each], "-m", size(each.line))
             yield row(f"{name}, {run}", size(each.line), f"-j{jobs}", best.seconds, *result)
+        each.project.reset()  # the runs by hand paid for being sampled
+        unwatched = timed(lambda: shell(" ".join(each.project.command(CORES)), each.project.folder))
         result = admitted(site, [each], jobs=CORES)
-        yield row(f"{name}, room to spare", "none", f"-j{CORES}", each.by_hand[CORES].seconds, *result)
+        yield row(f"{name}, room to spare", "none", f"-j{CORES}", unwatched, *result)
 
 
 def together(baselines):
@@ -138,17 +143,21 @@ def many_processes():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*PROJECTS, "processes"])
-    chosen = parser.parse_known_args()[0].only or [*PROJECTS, "processes"]
-    if names := [name for name in PROJECTS if name in chosen]:
+    parser.add_argument("--only", action="append", choices=PARTS)
+    chosen = parser.parse_known_args()[0].only or PARTS
+    sharing = [name for name in PROJECTS if name not in TUNED_TO and "together" in chosen]
+    if names := [name for name in PROJECTS if name in chosen or name in sharing]:
         install()
         with new_site() as site:
             for name in names:
                 (site.work / name).mkdir()
-            baselines = [baseline(PROJECTS[name](site.work / name)) for name in names]
-            rows = [each for baseline in baselines for each in alone(baseline)]
-            rows += [together(baselines)] if len(baselines) > 1 else []
-        table(["Build", "Line", "By hand", "admitd", "Ratio", "Peak", "Holds", "Pauses"], rows)
+            baselines = {name: baseline(PROJECTS[name](site.work / name)) for name in names}
+            rows = [each for name in names if name in chosen for each in alone(baselines[name])]
+            rows += [together([baselines[name] for name in sharing])] if sharing else []
+        table(
+            ["Build", "Line", "By hand", "admitd", "Ratio", "Peak", "Holds", "Pauses", "Daemon's share of the cores"],
+            rows,
+        )
     if "processes" in chosen:
         many_processes()
 

@@ -7,8 +7,15 @@ from typing import NamedTuple
 
 from integration.hosts.enclosure import CACHE
 
-CRATES = {"regex": "1", "serde-json": "1", "syn": "1", "rayon": "1", "rand": "0.8"}
-PACKAGES = ("make", "g++", "cmake", "ninja-build", "googletest", *(f"librust-{name}-dev" for name in CRATES))
+CRATES = {"clap": "3", "toml": "0.5", "nom": "7", "itertools": "0.10"}
+PACKAGES = (
+    "make",
+    "g++",
+    "cmake",
+    "ninja-build",
+    "googletest",
+    *(f"librust-{name}-{version}-dev" for name, version in CRATES.items()),
+)
 DEBIAN_CRATES = "/usr/share/cargo/registry"
 DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
 MIRRORS = "apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"
@@ -40,20 +47,24 @@ def shell(script, folder):
 
 def install():
     names = " ".join(PACKAGES)
-    fetch = f"apt-get update; apt-get install --yes --no-install-recommends {names}"
-    shell(f"dpkg --status {names} 2>&1 || {{ {fetch}; }}; command -v cargo || apt-get install --yes cargo", "/")
+    fetch = f"apt-get install --yes --no-install-recommends {names}"
+    shell(f"{fetch} || {{ apt-get update; {fetch}; }}; command -v cargo || apt-get install --yes cargo", "/")
 
 
-def re2(folder):
-    """The host's own list of sources is left as it is."""
-    if not any((downloads := CACHE / "re2").glob("*.orig.tar.*")):
+def unpack(source, folder):
+    """A source package of Debian's. The host's own list of sources is left as it is."""
+    if not any((downloads := CACHE / source).glob("*.orig.tar.*")):
         (downloads / "lists/partial").mkdir(parents=True, exist_ok=True)
         mirror = subprocess.check_output(MIRRORS, text=True, timeout=60).split()[0]
         (downloads / "sources.list").write_text(f"{DEBIAN_SOURCES} {mirror} bookworm main\n")
         apt = f"apt-get -o Dir::Etc::SourceList={downloads}/sources.list -o Dir::Etc::SourceParts=-"
         apt += f" -o Dir::State::Lists={downloads}/lists -o Dir::Cache={downloads} -o APT::Sandbox::User=root"
-        shell(f"{apt} update; {apt} source --download-only re2", downloads)
+        shell(f"{apt} update; {apt} source --download-only {source}", downloads)
     shell(f"tar --strip-components=1 -xf {downloads}/*.orig.tar.*", folder)
+
+
+def re2(folder):
+    unpack("re2", folder)
     # Debian leaves out the generated tables, so there is no library to link.
     objects = " ".join(sorted(f"obj/re2/{source.stem}.o" for source in folder.glob("re2/*.cc")))
     return Project("re2, make", folder, f"make -s CXXFLAGS=-O1 {objects}", "-j", "rm -rf obj", "obj/**/*.o")
@@ -64,9 +75,22 @@ def googletest(folder):
     return Project("googletest, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cc.o")
 
 
+def cryptopp(folder):
+    unpack("libcrypto++", folder)
+    objects = " ".join(
+        sorted(f"{source.stem}.o" for source in folder.glob("[a-c]*.cpp") if "bench" not in source.stem)[:20]
+    )
+    return Project("Crypto++, make", folder, f"make -s {objects}", "-j", "rm -f *.o", "*.o")
+
+
+def leveldb(folder):
+    unpack("leveldb", folder)
+    shell("cmake -GNinja -DCMAKE_BUILD_TYPE=Release -DLEVELDB_BUILD_TESTS=OFF -DLEVELDB_BUILD_BENCHMARKS=OFF .", folder)
+    return Project("LevelDB, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cc.o")
+
+
 def crates(folder):
-    needs = "".join(f'{name.replace("-", "_")} = "{version}"\n' for name, version in CRATES.items())
-    needs = needs.replace('regex = "1"', 'regex = { version = "1", default-features = false, features = ["std"] }')
+    needs = "".join(f'{name} = "{version}"\n' for name, version in CRATES.items())
     files = {
         "Cargo.toml": f'[package]\nname = "user"\nversion = "0.1.0"\n[dependencies]\n{needs}',
         "src/main.rs": "fn main() {}\n",
@@ -76,7 +100,8 @@ def crates(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     build = "cargo build --offline --quiet"
-    return Project("five crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
+    return Project("four crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
 
 
-PROJECTS = {"make": re2, "ninja": googletest, "cargo": crates}
+TUNED_TO = {"re2": re2, "googletest": googletest}  # the simulated tests replay their compilers
+PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": leveldb, "cargo": crates}

@@ -22,6 +22,15 @@ def test_an_unlimited_build_meets_no_oom_killer(service):
     assert execution["branches"]["holds"]
 
 
+def test_the_kernel_limit_makes_way_for_a_step_that_needs_nearly_all_of_it(service):
+    """The second step is held with more than the first leaves of the limit."""
+    before, step = oom_kills(service), STEP.replace("1..40", "1..110")
+    service.admit("run", "-m", "128M", "--", "sh", "-c", f"seq 2 | xargs -P 0 -I N sh -c {shlex.quote(step)}")
+    execution = service.last()
+    assert (execution["enforcement"], oom_kills(service)) == ("kernel", before)
+    assert execution["memory_reserved"] == 128 << 20
+
+
 def test_a_launcher_outlives_a_runaway_whoever_kills_it(service):
     result = service.admit("run", "--launcher", "-m", "60M", "--", "sh", "-c", f"{shlex.join(hog(200))}; echo $?")
     assert result.stdout == "137\n"

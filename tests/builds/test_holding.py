@@ -22,10 +22,17 @@ def test_a_build_with_unlimited_jobs_finishes_inside_the_line(site, verb, option
 
 @pytest.mark.skipif(not shutil.which("ninja"), reason="needs ninja")
 def test_ninja_below_a_job_control_shell_is_governed_unseen(daemon):
-    rules = f"rule step\n  command = {step(daemon, 'TARGET', 100).replace('TARGET', '$out')}\n"
+    rules = f"rule step\n  command = {step(daemon, 'TARGET', 300).replace('TARGET', '$out')}\n"
     (daemon.work / "build.ninja").write_text(rules + "".join(f"build {name}: step\n" for name in "abcdef"))
-    result = daemon.admit("run", "-m", "300M", "--", "bash", "-c", "set -m; ninja -j6 >/dev/null; echo $?")
+    result = daemon.admit("run", "--", "bash", "-c", "set -m; ninja -j6 >/dev/null; echo $?")
     assert result.stdout == "0\n"
+    assert daemon.show(1)["memory_peak"] <= 1024 * MIB
+
+
+def test_first_steps_that_each_need_nearly_all_of_the_limit_finish(daemon):
+    command, targets = build(daemon, 3, 270)
+    daemon.admit("run", "-m", "300M", "--", *command)
+    assert all(target.exists() for target in targets)
 
 
 def test_with_room_to_spare_nothing_is_held(daemon):

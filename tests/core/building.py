@@ -1,7 +1,11 @@
 """Parallel builds on the simulated clock: compilers that share the cores, and grow with the CPU time that they get."""
 
-from collections import deque
-from itertools import count
+import json
+from bisect import bisect_left
+from itertools import count, islice
+from math import inf
+from pathlib import Path
+from typing import NamedTuple
 
 from admitd.core.effects import Hold, KillBranch, Pause, Resume
 from admitd.core.events.host import Sampled
@@ -10,18 +14,42 @@ from admitd.core.quantities import MIB
 from admitd.core.readings import BranchUsage, BuildUsage, Usage
 
 TICK = 0.02
-STARTS_PER_TICK = 4
+STARTS_PER_TICK = 10
 _pids = count(100)
 
 
+class Step(NamedTuple):
+    program: str
+    after: list[int]  # the places of the steps that must end before it starts
+    curve: list[tuple[float, float]]  # its mebibytes by CPU time, to its end
+
+    def use(self, cpu):
+        points = [(0, 0.5), *self.curve]
+        at = min(bisect_left(points, (cpu, inf)), len(points) - 1)
+        (began, low), (ended, high) = points[at - 1 : at + 1]
+        return int((low + (high - low) * min((cpu - began) / (ended - began), 1)) * MIB)
+
+
+def compiler(mebibytes, seconds):
+    return Step("cc", [], [(seconds * share, mebibytes * share**0.7) for share in (0.1, 0.25, 0.5, 1)])
+
+
+def recorded(project):
+    """The steps of a real build with gcc 12 or rustc, as sampled from /proc."""
+    steps = json.loads(Path(__file__).with_name("compilers.json").read_text())[project]
+    return [Step(program, after, [*map(tuple, curve)]) for program, after, curve in steps]
+
+
 class Make:
-    """`steps` are (mebibytes, seconds of CPU time)."""
+    """Each of `steps` is a Step, or the mebibytes and seconds of a compiler."""
 
     def __init__(self, world, steps, memory=None, jobs=1000, **request):
         self.job = world.ask(memory, **{"command": ("make",), "cwd": "/project"} | request)
-        self.pid, self.todo, self.jobs = next(_pids), deque(steps), jobs
-        self.live = {}  # by pid: its step, and the CPU time that it has had
+        self.steps = [step if isinstance(step, Step) else compiler(*step) for step in steps]
+        self.pid, self.todo, self.done, self.jobs = next(_pids), [*range(len(steps))], set(), jobs
+        self.live = {}  # by pid: the place of its step, and the CPU time that it has had
         self.held, self.is_paused = frozenset(), False
+        self.overrun = 0  # the most by which it has passed its reservation, where a kernel limit would have killed it
 
     @property
     def runnable(self):
@@ -29,20 +57,20 @@ class Make:
 
     def advance(self, share):
         for pid in self.runnable:
-            step, cpu = self.live[pid]
-            self.live[pid] = step, cpu + TICK * share
-            if cpu >= step[1]:
-                del self.live[pid]
-        for _ in range(0 if self.is_paused or self.pid in self.held else STARTS_PER_TICK):
-            if self.todo and len(self.live) < self.jobs:
-                self.live[next(_pids)] = self.todo.popleft(), 0
+            place, cpu = self.live[pid]
+            self.live[pid] = place, cpu + TICK * share
+            if cpu + TICK * share >= self.steps[place].curve[-1][0]:
+                self.done.add(self.live.pop(pid)[0])
+        ready = (place for place in self.todo if self.done.issuperset(self.steps[place].after))
+        starts = 0 if self.is_paused or self.pid in self.held else min(STARTS_PER_TICK, self.jobs - len(self.live))
+        for place in list(islice(ready, starts)):
+            self.todo.remove(place)
+            self.live[next(_pids)] = place, 0
 
     def usage(self):
         branches = tuple(
-            BranchUsage(
-                pid, int((1 + (size - 1) * min(cpu / seconds, 1) ** 0.7) * MIB), cpu, "cc", pid in self.runnable
-            )
-            for pid, ((size, seconds), cpu) in self.live.items()
+            BranchUsage(pid, self.steps[place].use(cpu), cpu, self.steps[place].program, pid not in self.held)
+            for pid, (place, cpu) in self.live.items()
         )
         cpu = sum(branch.cpu for branch in branches)
         return Usage(MIB + sum(branch.memory for branch in branches), cpu, build=BuildUsage(branches, (self.pid,)))
@@ -81,6 +109,7 @@ def play(world, *makes):
         share = min(world.core.policy.cores / max(sum(len(make.runnable) for make in running), 1), 1)
         for make in running:
             make.advance(share)
+            make.overrun = max(make.overrun, make.usage().memory - make.job.grant.reserved)
         sample()
         peak = max(peak, sum(world.use.values()))
         for make in running:

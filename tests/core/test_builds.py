@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from admitd.core.effects import Hold
+from admitd.core.effects import Hold, Relimit
 from admitd.core.job.model import State
 from admitd.core.quantities import GIB, MIB
-from tests.core.building import Make, play
+from tests.core.building import Make, Step, play, recorded
 from tests.core.world import World
 
 
@@ -93,3 +93,50 @@ def test_two_large_first_steps_leave_each_other_room_to_finish():
     steps = [(380, 3), (380, 3), *compiles(12, 100, 180)]
     world = World()
     assert play(world, Make(world, steps, 500 * MIB))[1] <= 500 * MIB
+
+
+@pytest.mark.parametrize(("project", "line"), [("re2", 364), ("googletest", 539)])
+def test_real_compilers_in_a_quarter_of_their_memory_are_nearly_as_quick_as_by_hand(project, line):
+    world, steps = World(), recorded(project)
+    by_hand, _ = play(spacious := World(pool=16 * GIB), Make(spacious, steps, jobs=2))
+    for _ in range(2):
+        seconds, peak = play(world, Make(world, steps, line * MIB))
+        assert (seconds < 1.15 * by_hand, peak <= line * MIB) == (True, True)
+
+
+def test_real_crates_finish_in_one_and_a_half_times_the_largest():
+    world = World()
+    for _ in range(2):
+        assert play(world, Make(world, recorded("crates"), 256 * MIB))[1] <= 256 * MIB
+
+
+@pytest.mark.parametrize("places", [(0, 0, 0), (3, 5, 7, 9, 11)])
+def test_nearly_empty_sources_do_not_hide_how_large_the_others_are(places):
+    world, steps = World(), [step._replace(after=[]) for step in recorded("googletest")[:15]]
+    work = on_two_cores((0, step.curve[-1][0]) for step in steps)
+    for place in places:
+        steps.insert(place, Step("cc1plus", [], [(0.03, 4)]))
+    seconds, peak = play(world, Make(world, steps, 539 * MIB))
+    assert (seconds < 1.25 * work, peak <= 539 * MIB) == (True, True)
+
+
+@pytest.mark.parametrize("before", [0, 8])
+def test_the_pool_lends_what_held_branches_keep_from_one_that_needs_nearly_all_of_the_limit(before):
+    world = World()
+    make = Make(world, [*compiles(before, 100, 150), (480, 3), (480, 3), *compiles(4, 100, 150)], 500 * MIB)
+    play(world, make)
+    assert (make.overrun, make.job.grant.reserved) == (0, 500 * MIB)
+    assert any(isinstance(effect, Relimit) for effect in world.effects)
+
+
+@pytest.mark.parametrize("memory", [1000 * MIB, None])
+def test_with_nothing_to_borrow_the_first_branch_may_need_nine_tenths_of_the_room(memory):
+    world = World(pool=1000 * MIB, headroom=0)
+    assert play(world, Make(world, [(900, 3), (900, 3)], memory))[1] <= 1000 * MIB
+
+
+def test_a_loan_does_not_save_a_branch_that_cannot_fit_alone():
+    world = World()
+    make = Make(world, [(560, 3), (560, 3)], 500 * MIB)
+    with pytest.raises(AssertionError, match=r"limit of 500M.*cc alone reached"):
+        play(world, make)

@@ -1,7 +1,7 @@
 """Gives each job that has branches its room, and turns what its Build decides into effects."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from admitd.core.builds.build import Branch, Build
 from admitd.core.builds.room import Room
 from admitd.core.builds.tuning import BUILDS
-from admitd.core.effects import Changed, Hold, KillBranch, Learned
+from admitd.core.effects import Changed, Hold, KillBranch, Learned, Relimit
 from admitd.core.elastic.estimator import Estimator, ahead
 from admitd.core.elastic.kinds import Kind, kind_of_branch
 from admitd.core.elastic.member import LASTING, Member
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.job.lifecycle import BOUND, FOR_MEMORY
 from admitd.core.job.model import Branches, Job
-from admitd.core.quantities import format_size
+from admitd.core.quantities import MIB, format_size
 from admitd.core.readings import BuildUsage, Usage
 from admitd.core.resources.memory import Memory
 from admitd.core.resources.quota import Quota
@@ -49,7 +49,7 @@ class Governor:
         """Call before the guard. Returns the samples for it, without the memory that no job is to be stopped for."""
         jobs, corrected = self._registry.jobs, {}
         for id, usage in samples.items():
-            if (usage.build or id in self._jobs) and (job := jobs.get(id)) and job.state in BOUND:
+            if (job := jobs.get(id)) and (usage.build or job.attempt.branches) and job.state in BOUND:
                 if job.attempt.verdict or job.attempt.gone or job.attempt.leftover:
                     self._let_go(job)
                 elif usage.memory is not None and (freed := self._govern(job, usage, now)):
@@ -71,7 +71,7 @@ class Governor:
 
     def _begin(self, job: Job, now: float) -> _Governed:
         estimator = Estimator()
-        self._jobs[job.id] = _Governed(Build(partial(self._recall, job, estimator), estimator, now))
+        self._jobs[job.id] = _Governed(Build(cache(partial(self._recall, job, estimator)), estimator, now))
         job.attempt.branches = job.attempt.branches or Branches()
         self._registry.effects.append(Changed(job))  # so that the next daemon looks for what is stopped
         return self._jobs[job.id]
@@ -103,22 +103,29 @@ class Governor:
         policy = self._registry.policy
         if member and takes_part:
             room = self._room_in_pool(job, member, build, use, now)
+        elif job.elastic:
+            room = Room.fixed(policy.pool, policy.cores, policy.pause, self._past_the_pool)
         else:
-            room = Room.fixed(policy.pool if job.elastic else job.grant.reserved, policy.cores, policy.pause)
+            size = min(job.fixed or 0, job.grant.reserved)
+            backing = job.grant.reserved - size + max(self._memory.growth.unkept(self._free_for(job, use)), 0)
+            room = Room.fixed(size, policy.cores, policy.pause, backing)
         build.govern(room, now)
+        if not job.elastic:
+            self._borrow(job, build, room, use)
         if use > room.limit and self._memory.totals.available >= policy.floor:
-            # They grew while no daemon was looking. They grow no further, and the build works them off one by one.
-            excused = min(use - room.limit, build.parked)
+            # Held branches grow no further, and the build works them off one by one, so nobody is stopped for them.
             job.attempt.peak = max(job.attempt.peak, use)
+            allowed = room.limit if job.elastic else job.grant.reserved
+            excused = max(min(use - allowed, build.parked), 0)
             freed, use = freed + excused, use - excused
         if job.request.launcher and (
-            branch := build.hopeless(is_over=use > (policy.pool if job.elastic else room.limit))
+            branch := build.hopeless(is_over=use > (policy.pool if job.elastic else job.grant.reserved))
         ):
             job.attempt.peak = max(job.attempt.peak, usage.memory or 0)
             self._kill(job, governed, branch, room, now)
             freed, use = freed + branch.usage.memory, use - branch.usage.memory
         self._hold(job, governed, seen, room, now)
-        is_active = use > job.attempt.use + TUNING.stir // 2 or bool(build.working(now))
+        is_active = use > job.attempt.use + TUNING.stir // 2 or build.is_working
         is_active |= usage.build is not None and usage.cpu > job.attempt.cpu and not job.request.launcher
         governed.is_near = is_active and room.share - use < 2 * TUNING.burst * policy.cores * TUNING.calm_tick
         if member:
@@ -136,17 +143,14 @@ class Governor:
 
         Room is kept for the one with the largest branch, so that this branch at least can finish.
         """
-        registry, growth, totals = self._registry, self._memory.growth, self._memory.totals
+        registry, growth = self._registry, self._memory.growth
         self._count_as_fixed(member, True)
-        # The totals still have the job's use at the last sample, and the host's figure is from this one.
-        free = min(totals.pool_room, totals.host_room + use - member.use)
-        for account in self._quota.demand(job):
-            free = min(free, self._quota.capacity(account) - sum(self._quota.holders(account).values()))
+        free = self._free_for(job, use)
         builds = {
             id: each.build
             for id, each in self._jobs.items()
             if id in growth.members and registry.jobs[id].elastic and (each.is_parallel or growth.members[id].fixed)
-            if each.build.is_tight or each.build.working(now)
+            if each.room and (each.build.is_tight or each.build.is_working)
         }
         rivals = {id: growth.members[id].held for id in builds if id != job.id}
         builds[job.id] = build
@@ -169,7 +173,40 @@ class Governor:
         share = max(share, build.least(whole if leader == job.id else 0))
         cores = max(registry.policy.cores // (1 + len(tight)), 1)
         patience = registry.policy.pause * (BUILDS.long_wait if any(other.is_working for other in ending) else 1)
-        return Room(min(share, most), most, limit, cores, registry.policy.pause, patience if ending else 0)
+        backing = limit - most + (0 if self._quota.demand(job) else self._past_the_pool)
+        return Room(
+            min(share, most),
+            most,
+            limit,
+            cores,
+            registry.policy.pause,
+            backing + max(most - share, 0),
+            patience if ending else 0,
+        )
+
+    def _free_for(self, job: Job, use: int) -> int:
+        """The totals still have the job's use at the last sample, and the host's figure is from this one."""
+        totals, quota = self._memory.totals, self._quota
+        quotas = (quota.capacity(account) - sum(quota.holders(account).values()) for account in quota.demand(job))
+        return min(totals.pool_room, totals.host_room + (use - job.attempt.use) * job.elastic, *quotas)
+
+    @property
+    def _past_the_pool(self) -> int:
+        """What elastic jobs can use beyond the pool before the kernel's limit, or the host's floor, is reached."""
+        policy = self._registry.policy
+        return min(policy.backstop_margin, policy.headroom - policy.floor)
+
+    def _borrow(self, job: Job, build: Build, room: Room, use: int) -> None:
+        """Where held branches leave the largest too little of a fixed job's limit, the pool lends what they use."""
+        size = job.grant.reserved
+        if use + 3 * build.margin < room.limit or use - build.parked > room.limit:
+            size = room.limit
+        elif use + build.margin > room.limit and room.limit == job.fixed:
+            size = max(size, room.limit + min(build.parked, room.backing) // MIB * MIB)
+        if size != job.grant.reserved:
+            job.grant.reserved = size
+            self._memory.recount(job)
+            self._registry.effects += Changed(job), Relimit(job)
 
     def _count_as_fixed(self, member: Member, is_fixed: bool) -> None:
         """While its branches keep a job inside its reservation, the pool neither pauses it nor keeps room for it."""
@@ -188,7 +225,7 @@ class Governor:
     def _hold(self, job: Job, governed: _Governed, seen: BuildUsage, room: Room, now: float) -> None:
         build, record = governed.build, job.attempt.branches or Branches()
         holds = build.holds(seen)
-        held = holds.intersection(build.branches)
+        held = holds.difference(seen.drivers)
         pids = frozenset(branch.pid for branch in seen.branches) - governed.killed
         if held and not record.holds:  # so that the next daemon looks for what is stopped
             self._registry.effects.append(Changed(job, urgent=True))
@@ -211,7 +248,7 @@ class Governor:
         if record := job.attempt.branches:
             record.running = record.held = 0
         if governed := self._jobs.get(job.id):
-            governed.build.is_tight = governed.is_near = False
+            governed.is_near = False
             if governed.room:
                 governed.held, governed.room = frozenset(), None
                 self._registry.effects.append(Hold(job, governed.held))

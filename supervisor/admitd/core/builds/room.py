@@ -13,8 +13,9 @@ class Room(Struct, frozen=True):
     limit: int  # the same, if nothing were kept for other jobs
     cores: int  # how many of its branches should work at once, while not all can
     pause: float  # how long a branch may be idle, or held for others that are, before that counts
+    backing: int = 0  # how far it could go past `limit`, if its held branches left the largest too little
     awaited: float = 0  # how long a branch may be held, if `most` is not enough, for other jobs to release memory
 
     @classmethod
-    def fixed(cls, size: int, cores: int, pause: float) -> Self:
-        return cls(size, size, size, cores, pause)
+    def fixed(cls, size: int, cores: int, pause: float, backing: int = 0) -> Self:
+        return cls(size, size, size, cores, pause, backing)

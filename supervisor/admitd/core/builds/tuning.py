@@ -8,15 +8,17 @@ from admitd.core.quantities import MIB
 class BuildTuning(NamedTuple):
     """Sizes are bytes, and times are seconds."""
 
-    small: int = 4 * MIB  # a branch is left alone until it has reached this size
-    guess: int = 64 * MIB  # the most that is reserved for a branch of an unknown kind
+    small: int = 2 * MIB  # a branch is left alone until it has reached this size
+    guess: int = 64 * MIB  # the most that is set aside for a branch of an unknown kind
     unknown: int = 128 * MIB  # more of those than there are cores may work at once only if each could have this
     margin: float = 1 / 16  # the share of the room that is left for growth between two samples
-    first_reach: float = 6  # the first branch of a kind has this many times its use reserved,
-    first_share: float = 0.8  # up to this share of the room
-    next_record: float = 1.75  # after a surprise, one branch has this many times that peak reserved,
-    unsure_for: int = 3  # until this many more of a like size have ended
-    surprise: float = 1.2  # a peak surprises if it is this many times the largest before it
+    step: int = 8 * MIB  # a held branch is continued when it can grow by this much
+    first_reach: int = 5  # until one of a kind has ended, room is kept for this many times the largest branch,
+    first_share: float = 0.8  # up to this share of the room,
+    worst_reach: int = 12  # and for this many times, less what the job could borrow
+    later_share: float = 2 / 3  # afterwards, a guess keeps more than this share only if the cores stay busy
+    brief: float = 0.1  # a branch is not typical of its kind if it ran for less than this share of the time of another
+    outgrown: int = 3  # earlier branches say nothing about one that reaches this many times the largest of them
     fading: float = 0.95  # each run of a build shrinks the largest peak that is remembered of a kind by this
     asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
     spinning: float = 5.0  # and so may one that has not grown for this long, in which no branch has ended

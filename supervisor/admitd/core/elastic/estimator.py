@@ -71,6 +71,11 @@ def ahead(use: int) -> int:
     return use + max(int(use * TUNING.lead), TUNING.smallest)
 
 
+def factor_after(completed: int) -> float:
+    """How many times the largest of its kind a run may reach, once this many of them have ended."""
+    return TUNING.factor_seen + (TUNING.factor_unseen - TUNING.factor_seen) / completed
+
+
 def best_peak(sampled: int, max_rss: int) -> int:
     """The kernel's high-water mark sees what sampling missed, but includes mapped files: use it only if it is near."""
     return max(sampled, max_rss) if max_rss <= 2 * sampled + TUNING.smallest else sampled
@@ -223,12 +228,11 @@ class Estimator:
             peak = _reach(largest, TUNING.factor_unseen, pool) if siblings.shown else 0
             return Estimate(Basis.SIBLINGS, peak, siblings.typical or with_margin(largest), doubtful=doubtful)
         runs = history.runs
-        factor = TUNING.factor_seen + (TUNING.factor_unseen - TUNING.factor_seen) / history.completed
         times = [run.seconds for run in runs if run.seconds is not None]
         seconds = median_low(times) if times else None
         return Estimate(
             Basis.RELATIVES,
-            _reach(max(history.largest, siblings.shown), factor, pool),
+            _reach(max(history.largest, siblings.shown), factor_after(history.completed), pool),
             mean=median_low(run.mean for run in runs),
             seconds=seconds,
             longest=history.longest,

@@ -63,7 +63,7 @@ def over_limit(job: Job, pool: int) -> Verdict:
     advice = f"Raise it, as in -m {_twice(max(limit, job.attempt.peak), pool)}, or leave -m out to let it grow"
     return Verdict(
         Outcome.MEMORY_LIMIT,
-        f"stopped at its memory limit of {format_size(job.grant.reserved)}{lent}, "
+        f"stopped at its memory limit of {format_size(min(limit, job.grant.reserved))}{lent}, "
         f"with a peak of {format_size(job.attempt.peak)}{_largest_branch(job)}. "
         f"{advice if max(limit, job.attempt.peak) < pool else _PAST_POOL}",
     )
