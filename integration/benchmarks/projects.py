@@ -89,6 +89,12 @@ def leveldb(folder):
     return Project("LevelDB, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cc.o")
 
 
+def yaml_cpp(folder):
+    unpack("yaml-cpp", folder)
+    shell("cmake -GNinja -DCMAKE_BUILD_TYPE=Release -DYAML_CPP_BUILD_TESTS=OFF .", folder)
+    return Project("yaml-cpp, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cpp.o")
+
+
 def crates(folder):
     needs = "".join(f'{name} = "{version}"\n' for name, version in CRATES.items())
     files = {
@@ -103,5 +109,5 @@ def crates(folder):
     return Project("four crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
 
 
-TUNED_TO = {"re2": re2, "googletest": googletest}  # the simulated tests replay their compilers
-PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": leveldb, "cargo": crates}
+TUNED_TO = {"re2": re2, "googletest": googletest, "leveldb": leveldb}  # the simulated tests replay their compilers
+PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": yaml_cpp, "cargo": crates}

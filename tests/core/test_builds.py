@@ -95,7 +95,7 @@ def test_two_large_first_steps_leave_each_other_room_to_finish():
     assert play(world, Make(world, steps, 500 * MIB))[1] <= 500 * MIB
 
 
-@pytest.mark.parametrize(("project", "line"), [("re2", 364), ("googletest", 539)])
+@pytest.mark.parametrize(("project", "line"), [("re2", 364), ("googletest", 539), ("leveldb", 392)])
 def test_real_compilers_in_a_quarter_of_their_memory_are_nearly_as_quick_as_by_hand(project, line):
     world, steps = World(), recorded(project)
     by_hand, _ = play(spacious := World(pool=16 * GIB), Make(spacious, steps, jobs=2))

@@ -1,5 +1,6 @@
 """Divides a job's processes into branches, and holds, continues and kills those."""
 
+import asyncio
 import signal
 import time
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from admitd.core.builds.room import Room
+from admitd.core.builds.tuning import BUILDS
 from admitd.core.job.model import Holder, Job
 from admitd.core.readings import BranchUsage, BuildUsage
 from admitd.core.text import printable
@@ -21,6 +23,9 @@ _WATCHERS = frozenset({"sudo", "su", "runuser", "doas", "script", "unshare", "ns
 _ENDING = frozenset({signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM})
 _SPARED = 3.0  # how long what is held runs to handle such a signal
 _SIGNALS_EVERY = 0.1
+_RATION_TICK, _RATION_TICKS = 0.001, 50
+_LARGEST_RATION = 32  # with room for more, a burst between two samples does no harm
+_UNCONFIRMED = 0.1  # how long a driver that has had its ration is held, unless the core says more
 
 
 def _sees_stop(parent: Stat | None, child: Stat) -> bool:
@@ -40,6 +45,9 @@ class Branches:
         self._held: dict[int, Suspension] = {}
         self._spared: dict[int, float] = {}
         self._next_look = 0.0
+        self._rations: dict[int, asyncio.TimerHandle] = {}  # by driver
+        self._holdable: set[int] = set()  # those of the drivers whose parents would not see them stop
+        self._rationed: set[int] = set()  # those that the last `hold` knew of
         self._roots: list[Stat] = []  # the job's processes whose parents are not in it
         self._facts: set[str] = set()  # its lines in the rescuer's table
         self.inherited = Suspension(dict)  # what an earlier daemon left stopped, until the core has seen the branches
@@ -58,7 +66,9 @@ class Branches:
             self._wrapped = {stat.holder for stat in chain}
         self._roots = [stat for stat in tree.values() if stat.ppid not in tree]
         parents = {stat.ppid for stat in tree.values()} | self._drivers.keys()
-        self._drivers = {pid: stat for pid, stat in tree.items() if pid in parents and self._is_driver(stat)}
+        self._drivers = {
+            pid: stat for pid, stat in tree.items() if (pid in parents or stat.name in names) and self._is_driver(stat)
+        }
         return self.has_drivers
 
     def read(self, tree: Mapping[int, Stat], sizes: Mapping[int, int], total: int) -> BuildUsage:
@@ -92,6 +102,7 @@ class Branches:
             for pid, stat in self._drivers.items()
             if not (self._is_launcher(stat) or _sees_stop(tree.get(stat.ppid) or processes.try_stat(stat.ppid), stat))
         )
+        self._holdable = set(holdable)
         is_suspended = bool(self._drivers) and all(map(self._is_stopped_by_others, self._drivers.values()))
         return BuildUsage(branches, holdable, is_suspended)
 
@@ -106,6 +117,15 @@ class Branches:
         self._pass_signals()
         now = time.monotonic()
         self._spared = {pid: until for pid, until in self._spared.items() if until > now}
+        for pid in [pid for pid in self._rations if pid in pids or pid in self._held or not room]:
+            self._rations.pop(pid).cancel()
+        starting = (self._held.keys() | (self._holdable - self._rationed)) - pids
+        count = _LARGEST_RATION if room is None else max(room.cores, 2, 0 if pids else room.share // BUILDS.unknown)
+        for driver in (
+            filter(None, map(self._drivers.get, starting & self._holdable)) if count < _LARGEST_RATION else ()
+        ):
+            self._ration(driver, set(processes.children(driver)), count, _RATION_TICKS)
+        self._rationed = self._holdable
         for pid in self._held.keys() - pids:
             self._held.pop(pid).resume()
         for pid in sorted(pids - self._spared.keys()):
@@ -123,6 +143,22 @@ class Branches:
             farewell.write(members[0], f"admit: {line}", self._job.owner)
             for stat in (*members, *self._walk(members[0].holder).values()):
                 suspension.send(stat.holder, signal.SIGKILL)
+
+    def _ration(self, driver: Stat, earlier: set[int], count: int, ticks: int) -> None:
+        """Hold a driver once it has started `count` more branches, or it would start dozens before the next sample."""
+        pid, later = driver.pid, asyncio.get_running_loop().call_later
+        self._rations.pop(pid, None)
+        if len(set(processes.children(driver)) - earlier) >= count and pid not in self._held:
+            self._held[pid] = Suspension(partial(self._walk, driver.holder))
+            self._held[pid].stop()
+            self._rations[pid] = later(_UNCONFIRMED, self._end_ration, pid)
+        elif ticks:
+            self._rations[pid] = later(_RATION_TICK, self._ration, driver, earlier, count, ticks - 1)
+
+    def _end_ration(self, pid: int) -> None:
+        del self._rations[pid]
+        if held := self._held.pop(pid, None):
+            held.resume()
 
     def _describe(self, room: Room, is_holding: bool) -> list[str]:
         """For the rescuer and the deputy. A launcher that has room is not stopped even for a restart."""

@@ -204,7 +204,9 @@ class Build:
         if history.completed:
             # The further the largest stands out from the usual ones, the further the next may stand out from it.
             factor = max(min(largest / self._usual(kind).peak, TUNING.factor_unseen), factor_after(history.completed))
-            affordable = max(room.share * BUILDS.later_share, room.share - room.cores * estimate.mean)
+            waiting = sum(branch.use for branch in self.held if branch.use <= TUNING.smallest)
+            busy = waiting + room.cores * estimate.mean * BUILDS.busy_share
+            affordable = max(room.share * BUILDS.later_share, room.share - busy)
             likely, worst = min(largest * factor, affordable), largest * TUNING.factor_unseen
         else:
             likely = min(largest * BUILDS.first_reach, room.share * BUILDS.first_share)

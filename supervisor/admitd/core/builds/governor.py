@@ -27,6 +27,7 @@ class _Governed(Struct):
     build: Build
     held: frozenset[int] = frozenset()  # the pids of branches and drivers
     seen: frozenset[int] = frozenset()  # those of all its branches at the last sample
+    drivers: tuple[int, ...] = ()
     killed: frozenset[int] = frozenset()  # those that may not have died yet
     is_near: bool = False
     room: Room | None = None  # as it was last given with a Hold
@@ -240,6 +241,8 @@ class Governor:
             self.bursts_until = now + BUILDS.burst
         governed.seen = pids
         has_moved = not governed.room or abs(room.share - governed.room.share) > room.share // 8
+        has_moved |= not set(seen.drivers) <= set(governed.drivers)
+        governed.drivers = seen.drivers
         if holds or governed.held or has_moved:  # it is repeated, because others can continue what is held
             governed.held, governed.room = holds, room
             self._registry.effects.append(Hold(job, holds, room))

@@ -18,6 +18,7 @@ class BuildTuning(NamedTuple):
     worst_reach: int = 12  # and for this many times, less what the job could borrow
     later_share: float = 2 / 3  # afterwards, a guess keeps more than this share only if the cores stay busy
     brief: float = 0.1  # a branch is not typical of its kind if it ran for less than this share of the time of another
+    busy_share: float = 0.8  # which takes this share of the mean use of a branch for each core
     outgrown: int = 3  # earlier branches say nothing about one that reaches this many times the largest of them
     fading: float = 0.95  # each run of a build shrinks the largest peak that is remembered of a kind by this
     asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
