@@ -1,5 +1,6 @@
 """Finding an execution by id, key or token, whether it is live, lately ended, or only in the ledger."""
 
+from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Mapping
 from itertools import islice
@@ -87,11 +88,16 @@ class Records:
         """The first `count` ids above `after` that pass the filter, or the last, in rising order."""
         if wanted == summaries.Filter() and not newest:
             return self.ids_after(after, count, ended_too=ended_too)
-        jobs = self.in_memory() if ended_too else self._live.values()
-        ids = {job.id for job in jobs if job.id > after and wanted.passes(job)}
+        jobs, stored = {**self._recent, **self._live} if ended_too else self._live, []
         if ended_too:
-            ids.update(await self._ledger.scan(lambda db: summaries.search(db, wanted, after, count, newest=newest)))
-        return sorted(ids)[-count:] if newest else sorted(ids)[:count]
+            stored = await self._ledger.scan(lambda db: summaries.search(db, wanted, after, count, newest=newest))
+        # Only the ids that can be on this page are judged, or a long list would judge the whole queue for each page.
+        ids = sorted(jobs)
+        last = stored[-1] if len(stored) == count and not newest else self.last_id
+        ids = ids[bisect_right(ids, after) : bisect_right(ids, last)]
+        passing = (id for id in (reversed(ids) if newest else ids) if wanted.passes(jobs[id]))
+        found = sorted({*stored, *islice(passing, count)})
+        return found[-count:] if newest else found[:count]
 
     def by_token(self, uid: int, token: str | None, *, stored: bool = True) -> Job | None:
         """Without `stored` the ledger is not asked. It has the tokens of detached jobs only."""
