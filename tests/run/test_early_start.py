@@ -78,7 +78,7 @@ def test_a_held_child_that_dies_during_the_wait_is_replaced(daemon):
     os.kill(child, signal.SIGKILL)
     eventually(lambda: not is_alive(keeper))
     daemon.call("Clear", id=blocker)
-    assert (line(client.stdout), client.wait(TIMEOUT)) == ("ran", 0)
+    assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)
 
 
 def test_so_is_that_of_a_python_program(daemon):
@@ -134,7 +134,7 @@ def test_a_long_queue_holds_no_more_children(daemon):
     eventually(lambda: not any(is_alive(each.pid) for each in psutil.Process(client.pid).children(recursive=True)))
     daemon.restart()
     daemon.call("Clear", id=blocker)
-    assert (line(client.stdout), client.wait(TIMEOUT)) == ("ran", 0)
+    assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)
 
 
 def test_a_daemon_that_does_not_know_the_hints_is_asked_again_without_them():
@@ -160,6 +160,16 @@ def test_the_first_in_line_gets_its_unit_while_it_waits(daemon):
     daemon.call("Clear", id=blocker)
     assert client.communicate(timeout=TIMEOUT)[0] == prepared
     assert daemon.show(id)["unit"] in prepared
+
+
+@with_units
+def test_a_stop_of_that_unit_ends_the_request(daemon):
+    client, child, _ = waiting_run(daemon, "touch", "ran")
+    id = one_in(daemon, "WAITING")["id"]
+    unit = eventually(lambda: f"/admit-{id}-" in (cgroup := cgroup_of(child)) and os.path.basename(cgroup.strip()))
+    subprocess.run(["systemctl", "stop", unit], check=True, timeout=TIMEOUT)
+    assert (client.wait(TIMEOUT), daemon.show(id)["outcome"]) == (125, "stopped")
+    assert not (daemon.work / "ran").exists()
 
 
 @with_units

@@ -104,13 +104,16 @@ class SystemdBackend(Backend):
             return placement  # it was put there while it waited
         if job.state is State.WAITING:
             self._prepared.add(job.id)
-        try:
-            await self._start_scope(job, unit, pids)
-        except ManagerError as error:
-            failure = error  # it may have worked all the same, or in an earlier call
-        if placement := self._placement(job, pids[0]):
-            return placement
-        await self.forget_unit(unit)
+        for _ in range(2):
+            try:
+                await self._start_scope(job, unit, pids)
+            except ManagerError as error:
+                failure = error  # it may have worked all the same, or in an earlier call
+            if placement := self._placement(job, pids[0]):
+                return placement
+            await self.forget_unit(unit)
+            if not (failure and failure.name == "UnitExists"):  # as when it was made for a child that has since died
+                break
         if any(map(processes.is_ending, pids)):
             raise BadHolder(f"pid {pids[0]}, or a descendant, ended while it was being bound", job.id)
         raise self._failure(job, failure or ManagerError(f"pid {pids[0]} did not arrive in it"))

@@ -271,6 +271,8 @@ class Watch:
     def _on_scope_stopped(self, scope: str) -> None:
         """Whatever the command then exits with, it was cut short. The news can come after its exit status."""
         job = self._engine.records.find(execution_of(scope))
+        if job and job.state is State.WAITING and job.attempt.number == 1:  # its scope was made ahead of its grant
+            self._engine.stop(job, _STOPPED_BY_MANAGER)
         if job is None or job.attempt.unit != scope or job.attempt.verdict or job.attempt.leftover:
             return
         if watched := self.watched.get(job.id):
