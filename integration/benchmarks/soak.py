@@ -12,15 +12,20 @@ from random import Random
 
 import psutil
 
+import admitd
 from admitd.keeper.process import become_subreaper
 from integration.benchmarks.tools import new_site, rss, table
+from tests.builds.steps import step
 from tests.harness import BACKEND, hog, is_alive
 
 AT_ONCE = 6
 
 
-def some_job(random, serial):
+def some_job(random, serial, site):
     mark = f"echo {serial} >>ran; "
+    # The kernel's own lock goes with its holder, so it is busy only if admitd has let two holders in.
+    alone = "exec 8>turn; flock -n 8 || echo >>shared; sleep 0.2"
+    build = f"seq 8 | xargs -P 0 -I N {step(site, '/dev/null', 40)}"
     return random.choice(
         [
             ["run", "--", "sh", "-c", mark + "sleep 0.2"],
@@ -34,6 +39,11 @@ def some_job(random, serial):
             ["run", "--key", f"k{serial}", "--", "sh", "-c", mark + "admit step -q one -- true"],
             ["submit", "--", "sh", "-c", mark + "echo out; sleep 0.3"],
             ["submit", "--scratch", "-m", "100M", "--", "sh", "-c", mark + "exit 1"],
+            ["run", "-m", "150M", "--", "sh", "-c", mark + build],
+            ["submit", "-m", "150M", "--", "sh", "-c", mark + build],
+            ["run", "--", "sh", "-c", mark + "sleep 2 >/dev/null 2>&1 &"],
+            ["run", "--lock", "turn", "--", "sh", "-c", mark + alone],
+            ["submit", "--lock", "turn", "--take", "port", "--", "sh", "-c", mark + alone],
             ["batch", "-q", "lines"],
             ["status"],
         ]
@@ -48,7 +58,7 @@ def churn(site, seconds, random):
         clients = [client for client in clients if client.poll() is None]
         if len(clients) < AT_ONCE:
             counts["Clients"] += 1
-            clients.append(site.spawn(*some_job(random, counts["Clients"]), **quiet))
+            clients.append(site.spawn(*some_job(random, counts["Clients"], site), **quiet))
         if random.random() < 0.04:
             counts["Clients killed"] += 1
             random.choice(clients).send_signal(random.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
@@ -72,11 +82,14 @@ def leaks(site, descriptors):
     if BACKEND == "systemd":
         command = ["systemctl", "list-units", "--all", "--no-legend", "admit-*.scope", "admit-*.service"]
         units = subprocess.run(command, capture_output=True, timeout=30, check=True).stdout.splitlines()
-    memory = site.status()["memory"]
+    status, shared = site.status(), site.work / "shared"
+    memory = status["memory"]
     return {
         "Descriptors": max(open_now - descriptors, 0),
         "Units": len(units),
-        "Processes": len(strays),
+        "Processes, running or stopped": len(strays),
+        "Locks and items": status["locks"] + sum(each["taken"] for each in status["resources"]),
+        "Locks held twice": shared.read_text().count("\n") if shared.exists() else 0,
         "Folders and files": len([*site.state.glob("workspaces/*/*"), *site.state.glob("jobs/*.env")]),
         "Reservations": len(site.call("List")["executions"]) + bool(memory["used"] + memory["promised"]),
         "Commands run twice": sum(count > 1 for count in Counter((site.work / "ran").read_text().split()).values()),
@@ -90,13 +103,17 @@ def main():
     options = parser.parse_args()
     become_subreaper()  # so that whatever escapes is found below this process
     with new_site() as site:
-        site.start(workspaces={"rate": 20}).admit("run", "--", "true")
+        site.start(workspaces={"rate": 20}, resources={"port": {"count": 1}}).admit("run", "--", "true")
         (site.work / "lines").write_text("true\nfalse\nsleep 0.1\n" * 3)
         time.sleep(2)  # the daemon has then opened the journal, and let go of that caller
         descriptors = psutil.Process(site.daemon.pid).num_fds()
         counts = churn(site, options.minutes * 60, Random(options.seed))
         counts["Executions"] = site.call("Admit", max_wait=120)["execution"]["id"]
         site.call("Clear", id=counts["Executions"])
+        with admitd.Client(site.socket) as client:
+            builds = [each for each in client.list(all=True) if each.branches and each.branches.holds]
+        counts["Builds that had branches held"] = len(builds)
+        counts["Of those, killed for memory"] = sum(each.outcome in ("memory-limit", "evicted") for each in builds)
         for _ in range(30):  # workers and connections take a moment to go
             time.sleep(1)
             if not any((found := leaks(site, descriptors)).values()):

@@ -46,6 +46,7 @@ def one_round(do, waiter):
     child = do.site.popen(["sleep", "60"])
     do("bind", ["bind", id, child.pid], lambda c: c.bind(id, child.pid), "Bind", id=id, pid=child.pid)
     do("show", ["show", id], lambda c: c.show(id), "Show", id=id)
+    do("pause", ["pause", id], lambda c: c.pause(id), "Pause", id=id)
     do("stop", ["stop", id], lambda c: c.stop(id), "Stop", id=id)
     child.wait()
     id = do.new("Admit", **small)
@@ -56,6 +57,9 @@ def one_round(do, waiter):
     do("logs", ["logs", id], lambda c: c.logs(id), "Logs", id=id)
     do("plan", ["plan", "-m", "16M"], lambda c: c.plan(**small), "Plan", **small)
     do("why", ["why", waiter], lambda c: c.show(waiter), "Show", id=waiter)
+    do("priority", ["priority", waiter, 1], lambda c: c.set_priority(waiter, 1), "SetPriority", id=waiter, priority=1)
+    do("run --lock", ["run", "-m", "16M", "--lock", "a", "true"], lambda c: c.run(["true"], lock="a", **small))
+    do("list -n 20", ["list", "--all", "-n", 20], lambda c: c.list(all=True, last=20), "List", all=True, last=20)
     do("status", ["status"], lambda c: c.status(), "GetStatus")
     do("usage", ["usage"], lambda c: c.usage(), "GetUsage")
     named = {"all": True, "name": "name-7"}
@@ -87,6 +91,8 @@ def measure(running, waiting, history):
                 one_round(do, history + running + waiting)
                 if round < 3:
                     do("list", ["list"], lambda c: c.list())
+                if round < 3 and do.way == "CLI":
+                    do("trace", ["trace"], None)
         for _ in range(ROUNDS):
             show_during_usage(do, 1)
         return {key: statistics.median(times) for key, times in do.times.items()}

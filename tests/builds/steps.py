@@ -26,7 +26,8 @@ open(target, "w").close()
 
 def step(site, *arguments):
     """As a line of shell."""
-    (site.work / "step.py").write_text(STEP)
+    if not (script := site.work / "step.py").exists():  # an earlier step may be reading it
+        script.write_text(STEP)
     return shlex.join([sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
 
 
