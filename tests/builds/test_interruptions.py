@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.builds.steps import holding, processes
+from tests.builds.steps import build, holding, processes
 from tests.harness import TIMEOUT, eventually
 
 
@@ -37,12 +37,22 @@ def test_ctrl_z_suspends_all_and_fg_goes_on(daemon):
     assert all(target.exists() for target in targets)
 
 
-@pytest.mark.parametrize("how", ["stop", "timeout", "killed client"])
+@pytest.mark.parametrize("how", ["stop", "killed client"])
 def test_an_ended_build_leaves_nothing(daemon, how):
-    client, _ = holding(daemon, *["--timeout", "2s"] * (how == "timeout"))
+    client, _ = holding(daemon)
     if how == "stop":
         daemon.admit("stop", 1)
-    elif how == "killed client":
+    else:
         client.kill()
     daemon.reaches(1, "RELEASED")
     eventually(lambda: not processes(daemon))
+
+
+def test_a_build_that_times_out_leaves_nothing(daemon):
+    command, _ = build(daemon, 10, 50, "gate")
+    for id, seconds in enumerate((1, 4, 16), 1):  # a slow host needs longer until anything is held
+        daemon.admit("run", "-m", "200M", "--timeout", f"{seconds}s", "--", *command, status=124)
+        eventually(lambda: not processes(daemon))
+        if (daemon.show(id)["branches"] or {}).get("holds"):
+            return
+    pytest.fail("nothing was held")

@@ -98,6 +98,8 @@ def test_a_build_that_is_found_over_its_room_is_worked_off(site, options):
     client = site.spawn("run", *options, "--", *command)
     site.reaches(1, "ALLOCATED")
     eventually(lambda: (site.show(1)["branches"] or {}).get("running") == 6)
+    rescuers(site)
+    site.daemon.send_signal(signal.SIGSTOP)  # or it would start another
     rescuers(site)[0].kill()
     site.kill()
     (site.work / "go").touch()

@@ -32,6 +32,7 @@ from admitd.daemon.storage.workspaces import Workspaces
 from admitd.host import processes
 from admitd.launch import drivers
 from admitd.launch.rescue import rescue
+from admitd.launch.tree import Tree
 from admitd.protocol.types import Problem
 
 
@@ -99,12 +100,13 @@ class Daemon:
     def _take_over_stops(self, jobs: list[Job]) -> None:
         table, state = rescue(), os.stat(self.site.state)
         table.succeed(f"stops-{state.st_dev}-{state.st_ino}-{self.engine.ledger.setting('tag')}")
+        names = drivers.names(self.engine.config.builds.drivers)
         for job in jobs:
             tree = self.watch.watched[job.id].tree
             if job.attempt.suspended:
                 tree.keep_paused()
-            elif table.is_inherited or _may_be_stopped(job):
-                tree.take_over(drivers.names(self.engine.config.builds.drivers), guess=not table.is_inherited)
+            elif table.is_inherited or _may_be_stopped(tree, names):
+                tree.take_over(names, guess=not table.is_inherited)
         table.release_unclaimed()
 
     def _take_over(self, job: Job) -> None:
@@ -131,9 +133,13 @@ class Daemon:
             self.launcher.adopt(job)
 
 
-def _may_be_stopped(job: Job) -> bool:
+def _may_be_stopped(tree: Tree, names: frozenset[str]) -> bool:
     """By an earlier daemon. A build that was suspended together with its caller is left for `fg` to continue."""
-    caller = job.caller and processes.try_stat(job.caller.pid)
-    branches = job.attempt.branches
-    was_held = branches and (branches.holds or not job.request.launcher) and not (caller and caller.state == "T")
-    return bool(was_held or job.pauses or (job.elastic and job.attempt.cgroup))
+    job = tree.job
+    if job.pauses or (job.elastic and job.attempt.cgroup):
+        return True
+    if (caller := job.caller and processes.try_stat(job.caller.pid)) and caller.state == "T":
+        return False
+    if job.attempt.branches and job.attempt.branches.holds:
+        return True
+    return not job.request.launcher and (job.attempt.branches is not None or tree.has_stopped_driver(names))

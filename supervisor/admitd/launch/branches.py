@@ -161,9 +161,9 @@ class Branches:
             held.resume()
 
     def _describe(self, room: Room, is_holding: bool) -> list[str]:
-        """For the rescuer and the deputy. A launcher that has room is not stopped even for a restart."""
+        """For the rescuer and the deputy. A launcher is stopped for a restart only if it is tight, or runs a build."""
         launcher = self._job.attempt.holders[-1].pid if self._job.request.launcher else 0
-        brake = " brake" if is_holding or not launcher else ""
+        brake = " brake" if is_holding or self._holdable or not launcher else ""
         return [
             f"room {room.share} {room.cores} {room.pause} {launcher}",
             *(f"root {stat.start_ticks} {stat.pid}{brake}" for stat in self._roots),

@@ -22,6 +22,7 @@ from admitd.host.processes import Stat
 from admitd.host.tmpfs import TmpfsFile
 from admitd.launch import suspension
 from admitd.launch.branches import Branches
+from admitd.launch.drivers import is_driver
 from admitd.launch.meter import Meter, sizes_of
 from admitd.launch.rescue import rescue
 from admitd.launch.systemd import SLICE
@@ -174,6 +175,9 @@ class Tree:
         """It undoes a freeze of the job's unit by somebody else too."""
         self._freeze("0")
         self._suspension.resume()
+
+    def has_stopped_driver(self, names: frozenset[str]) -> bool:
+        return any(stat.state == "T" and is_driver(stat, names) for stat in self._visible().values())
 
     def keep_paused(self) -> None:
         """Go on with an earlier daemon's pause."""

@@ -241,7 +241,7 @@ class Governor:
             self.bursts_until = now + BUILDS.burst
         governed.seen = pids
         has_moved = not governed.room or abs(room.share - governed.room.share) > room.share // 8
-        has_moved |= not set(seen.drivers) <= set(governed.drivers)
+        has_moved |= seen.drivers != governed.drivers
         governed.drivers = seen.drivers
         if holds or governed.held or has_moved:  # it is repeated, because others can continue what is held
             governed.held, governed.room = holds, room
