@@ -208,7 +208,6 @@ class Build:
             busy = waiting + room.cores * estimate.mean * BUILDS.busy_share
             affordable = max(room.share * BUILDS.later_share, room.share - busy)
             likely, worst = min(largest * factor, affordable), largest * TUNING.factor_unseen
-            likely = max(likely, min(worst, 2 * room.share / (room.cores + 1)))  # twice the share of any other
         else:
             likely = min(largest * BUILDS.first_reach, room.share * BUILDS.first_share)
             worst = largest * BUILDS.worst_reach
