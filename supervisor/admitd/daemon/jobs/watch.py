@@ -25,14 +25,13 @@ from admitd.core.job.causes import OomCounts
 from admitd.core.job.lifecycle import keeps_background
 from admitd.core.job.model import Holder, Job, Outcome, State, Verdict
 from admitd.core.quantities import format_size
-from admitd.core.text import printable
 from admitd.daemon.engine import Engine
+from admitd.daemon.jobs import leftovers, spending
 from admitd.daemon.jobs.kills import Kills
 from admitd.daemon.monitors.residue import Residue
 from admitd.daemon.rpc.peer import Peer
 from admitd.daemon.storage.spool import Receipt, Spool
-from admitd.host import cgroups, diskio, processes
-from admitd.host.processes import Stat
+from admitd.host import cgroups, processes
 from admitd.launch.backend import execution_of
 from admitd.launch.tree import Tree
 
@@ -79,12 +78,8 @@ class Watch:
         """Call `review` next. `oom_counts` are from before the job was put under its limits."""
         watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._tell))
         self.kills.follow(job, oom_counts)
-        if not job.detached and (parent := self.watched.get(job.parent or 0)):
-            first = processes.try_stat(job.attempt.holders[0].pid)
-            if first and job.caller and first.ppid != job.caller.pid and len(job.attempt.holders) == 1:
-                first = processes.try_stat(first.ppid)  # its keeper, which under systemd is no holder
-            if first and job.caller and first.ppid == job.caller.pid:
-                watched.waited_for_in = parent.tree
+        if not job.detached and (parent := self.watched.get(job.parent or 0)) and spending.is_waited_for_by_caller(job):
+            watched.waited_for_in = parent.tree
         if adopted and job.elastic and job.attempt.cgroup:
             watched.tree.recognise_bias()
         watched.keeper_seen = not adopted
@@ -124,13 +119,9 @@ class Watch:
         if end.lost:
             engine.send(OutputLost(job, f"{format_size(end.lost)} of output was lost, because the log's disk was full"))
         watched = self.watched.get(job.id)
-        cpu, read, written = _spent(job, end, nested := watched.tree.nested if watched else (0, 0, 0))
-        if watched and (outer := watched.waited_for_in):
-            outer.nested = (
-                outer.nested[0] + end.cpu_time,
-                outer.nested[1] + end.io_read,
-                outer.nested[2] + end.io_written,
-            )
+        cpu, read, written = spending.own(job, end, nested := watched.tree.nested if watched else (0, 0, 0))
+        if watched and watched.waited_for_in:
+            spending.leave_out_of(watched.waited_for_in, end)
         how = end.exec_failed, end.interrupted, unseen
         engine.send(Reported(job, end.exit_code, end.signal, end.max_rss, cpu, *how, read, written, any(nested)))
         own = OomCounts(end.oom_kills, end.oom_kills if end.ooms is None else end.ooms) if end.oom_kills else None
@@ -206,7 +197,8 @@ class Watch:
             else:
                 watched.term_at = now + LEFTOVER_GRACE
         if watched.kill_at is None and watched.term_at is not None and now >= watched.term_at:
-            self._name_leftovers(watched)
+            for note in leftovers.notes_on_stopping(watched.tree):
+                self._engine.send(Noted(job, note))
             self._terminate(watched)
         if watched.kill_at is not None and now >= watched.kill_at:
             watched.tree.send(signal.SIGKILL)
@@ -303,17 +295,7 @@ class Watch:
             return
         if self.kills.judge(job) or not self._has_heard_manager(watched):  # the rest of the tree may be dying
             return
-        self._engine.send(LeftRunning(job, tree.usage().memory or 0, _names(left)))
-
-    def _name_leftovers(self, watched: Watched) -> None:
-        job, spared = watched.tree.job, _out_of_reach(watched.tree)
-        if job.attempt.verdict:
-            return
-        if left := [stat for pid, stat in watched.tree.processes().items() if pid not in spared]:
-            advice = "" if job.attempt.interrupted or not job.attempt.reported else "; --keep-background lets it stay"
-            self._engine.send(Noted(job, f"stopped what the command left running: {_names(left)}{advice}"))
-        if spared:
-            self._engine.send(Noted(job, _ran_on(spared)))
+        self._engine.send(LeftRunning(job, tree.usage().memory or 0, leftovers.names(left)))
 
     def _terminate(self, watched: Watched) -> None:
         watched.kill_at = self._loop.time() + self._engine.config.launch.grace
@@ -322,8 +304,8 @@ class Watch:
 
     def _stop(self, effect: Stop) -> None:
         if watched := self.watched.get(effect.job.id):
-            if spared := _out_of_reach(watched.tree):
-                self._engine.send(RanOn(effect.job, _ran_on(spared)))
+            if spared := leftovers.out_of_reach(watched.tree):
+                self._engine.send(RanOn(effect.job, leftovers.ran_on(spared)))
             if effect.at_once:
                 watched.kill_at = self._loop.time()
                 watched.tree.send(signal.SIGKILL)
@@ -385,40 +367,6 @@ class Watch:
         self._cgroups.pop(job.attempt.cgroup or "", None)
         self.kills.forget(job)
         return self.watched.pop(job.id, None)
-
-
-def _spent(job: Job, end: Receipt, nested: tuple[float, int, int]) -> tuple[float, int, int]:
-    """CPU time, and bytes read and written. The cgroup may be gone, and wait4 misses what nobody waited for."""
-    waited = end.cpu_time - nested[0], end.io_read - nested[1], end.io_written - nested[2]
-    if not (cgroup := job.attempt.cgroup) or job.boot_id != processes.boot_id():
-        return waited
-    cpu, io = (cgroups.counter(cgroup, "cpu.stat", b"usage_usec") or 0) / 1e6, diskio.of_cgroup(cgroup) or (0, 0)
-    return max(cpu, waited[0]), max(io[0], waited[1]), max(io[1], waited[2])
-
-
-def _names(stats: list[Stat]) -> str:
-    names = ", ".join(f"{printable(stat.name)} (pid {stat.pid})" for stat in stats[:5])
-    return f"{names} and {len(stats) - 5} more" if len(stats) > 5 else names
-
-
-def _out_of_reach(tree: Tree) -> dict[int, Stat]:
-    """Processes that have become another user's, as under sudo. In a scope, cgroup.kill ends even those."""
-    found: dict[int, Stat] = {}
-    if os.geteuid() != 0 and (tree.job.attempt.kept or not tree.job.attempt.cgroup):
-        with suppress(OSError):
-            for pid, stat in tree.processes().items():
-                try:
-                    os.kill(pid, 0)
-                except PermissionError:
-                    found[pid] = stat
-                except ProcessLookupError:
-                    pass
-    return found
-
-
-def _ran_on(spared: dict[int, Stat]) -> str:
-    why = "only the system daemon may signal another user's processes"
-    return f"{_names([*spared.values()])} could not be stopped and ran on, because {why}"
 
 
 def _may_live(holder: Holder) -> bool:
