@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 # The caller's messages are one byte: these two, or the number of a signal to pass on.
 _GO, _LEAVE = 255, 254
-_SURVIVED_BY_A_WAITER = {signal.SIGCONT, signal.SIGWINCH}
 
 
 def control_pair(kind: int = socket.SOCK_SEQPACKET) -> tuple[socket.socket, socket.socket]:
@@ -60,7 +59,7 @@ def keep(control: socket.socket, family: Family) -> None:
                 family.kill()
                 return
             if message[0] == _GO:
-                while signal.sigtimedwait(_SURVIVED_BY_A_WAITER, 0):  # they were not for the command
+                while signal.sigtimedwait(signal.sigpending(), 0):  # they came during the wait
                     pass
                 family.go()
             elif message[0] == _LEAVE:

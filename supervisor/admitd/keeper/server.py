@@ -6,7 +6,7 @@ import marshal
 import os
 
 from admitd.cpython import socket
-from admitd.keeper import attached
+from admitd.keeper import attached, process
 from admitd.keeper.family import Family
 from admitd.keeper.launch import Launch
 
@@ -14,4 +14,6 @@ from admitd.keeper.launch import Launch
 def keep(_: bytes, control: int, description: int, *streams: int) -> None:
     """`description` is a file with the fields of a Launch."""
     fields = marshal.loads(os.pread(description, os.fstat(description).st_size, 0))
-    attached.keep(socket.socket(fileno=control), Family(Launch(**fields | {"streams": streams})))
+    # A signal that the program outlives must not stay pending for the command. It ends the child, which is replaced.
+    family = Family(Launch(**fields | {"streams": streams}), prepare=lambda: process.restore_signals(()))
+    attached.keep(socket.socket(fileno=control), family)

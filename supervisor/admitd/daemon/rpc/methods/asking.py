@@ -29,7 +29,7 @@ FIRST_UPDATE, LAST_UPDATE = 1.0, 5.0  # a waiting stream hears its reasons after
 
 
 async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitted:
-    intake, request = daemon.intake, plain(parameters)
+    intake, request, child = daemon.intake, plain(parameters), parameters.child
     while True:
         await intake.writable()
         draft = await intake.draft(call.peer, request)
@@ -37,9 +37,9 @@ async def admit(daemon: Daemon, call: Call, parameters: methods.Admit) -> Admitt
         if job is draft:
             [job] = intake.accept([draft], call.peer)
         if not joined:
-            await _granted(daemon, call, [job], wait=parameters.wait, child=parameters.child)
+            await _granted(daemon, call, [job], wait=parameters.wait, child=child)
             return _reply(daemon, call, job)
-        began = daemon.engine.now()
+        began, child = daemon.engine.now(), None  # after this wait, the caller may be stopped and its child gone
         if not parameters.wait or await _join(daemon, call, job, request, began):
             await daemon.engine.synced()
             return _reply(daemon, call, job, joined=True)
