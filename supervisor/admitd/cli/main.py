@@ -36,7 +36,16 @@ def _dispatch(words: list[str]) -> int:
     try:
         status: int = verb.main(arguments)
     except InvalidRequest as error:
-        raise InvalidRequest(arguments.explain(error)) from None
+        from admitd.cli import mismatch
+
+        advice = f". It may be that {mismatch.ADVICE}" if error.parameter and mismatch.daemon_differs() else ""
+        raise InvalidRequest(arguments.explain(error) + advice) from None
+    except KeyError:  # a reply may lack a field
+        from admitd.cli import mismatch
+
+        if mismatch.daemon_differs():
+            raise AdmitError(mismatch.ADVICE) from None
+        raise
     return status
 
 

@@ -132,7 +132,7 @@ class Link:
                 raise
 
     def send(self, method: str, parameters: Mapping[str, object], *, more: bool = False) -> Op[None]:
-        message: Json = {"method": f"{INTERFACE}.{method}", "parameters": parameters}
+        message: Json = {"method": method if "." in method else f"{INTERFACE}.{method}", "parameters": parameters}
         if more:
             message["more"] = True
         data = memoryview(escaping.escape_call(fastjson.dumps(message)) + b"\0")
