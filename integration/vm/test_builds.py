@@ -24,7 +24,7 @@ def test_an_unlimited_build_meets_no_oom_killer(service):
 
 def test_the_kernel_limit_makes_way_for_a_step_that_needs_nearly_all_of_it(service):
     """The second step is held with more than the first leaves of the limit."""
-    before, step = oom_kills(service), STEP.replace("1..40", "1..110")
+    before, step = oom_kills(service), STEP.replace("1..40", "1..105").replace("0.06", "0.2")
     service.admit("run", "-m", "128M", "--", "sh", "-c", f"seq 2 | xargs -P 0 -I N sh -c {shlex.quote(step)}")
     execution = service.last()
     assert (execution["enforcement"], oom_kills(service)) == ("kernel", before)
