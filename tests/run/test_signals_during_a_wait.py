@@ -70,3 +70,15 @@ def test_a_stopped_caller_that_takes_over_a_key_is_not_started(daemon):
     assert daemon.show(taken_over["id"])["state"] == "RESERVED"
     second.send_signal(signal.SIGCONT)
     assert (second.communicate(timeout=TIMEOUT)[0], second.returncode) == ("ran\n", 0)
+
+
+def test_nor_is_one_inside_a_paused_job(daemon):
+    blocker = daemon.call("Admit", memory=800 << 20)["execution"]["id"]
+    client = daemon.spawn("run", "-q", "-m", "64M", "--", "admit", "run", "-q", "-m", "600M", "--", "echo", "ran")
+    inner = one_in(daemon, "WAITING")
+    daemon.admit("pause", str(inner["parent"]))
+    daemon.call("Clear", id=blocker)
+    daemon.call("Admit", memory=1 << 20)
+    assert daemon.show(inner["id"])["state"] == "RESERVED"
+    daemon.admit("pause", "--undo", str(inner["parent"]))
+    assert (client.communicate(timeout=TIMEOUT)[0], client.returncode) == ("ran\n", 0)

@@ -38,7 +38,7 @@ class EarlyChildren:
         finally:
             self._waiting -= 1
             self._unprepared.pop(job.id, None)
-        if found and _is_attended(job, peer):
+        if found and self._is_attended(job, peer):
             now = processes.try_stat(child.pid)
             is_due = now is not None and now.holder == found.holder and not now.exiting
         is_plain = not (job.grant.preparing or job.places.workspaces or job.grant.variables or job.detached)
@@ -51,8 +51,9 @@ class EarlyChildren:
         if self._unprepared and (job := self._engine.core.first_in_line) and job.id in self._unprepared:
             self._engine.spawn(self._binder.prepare(job, *self._unprepared.pop(job.id)))
 
-
-def _is_attended(job: Job, peer: Peer) -> bool:
-    """A caller that is stopped would not let its child go. Its grant must lapse, and its time limit must not run."""
-    caller = processes.try_stat(peer.pid)
-    return caller is not None and caller.state not in "Tt" and job.request.timeout is None
+    def _is_attended(self, job: Job, peer: Peer) -> bool:
+        """A stopped or frozen caller would not let its child go. Its grant must lapse, and its timeout not run."""
+        if job.request.timeout is not None or any(above.attempt.paused for above in self._engine.core.ancestors(job)):
+            return False
+        caller = processes.try_stat(peer.pid)
+        return caller is not None and caller.state not in "Tt"
