@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -76,3 +78,43 @@ def test_moved_lines_are_found_among_many_keys(daemon):
     lines = [f"echo {number} >>runs" for number in range(120)]
     daemon.admit("batch", "--key", "k", jobs(daemon, *lines))
     assert "(120 not run again" in daemon.admit("batch", "--key", "k", jobs(daemon, *["#"] * 200, *lines)).stderr
+
+
+def test_output_that_waited_for_its_reader_when_the_batch_was_killed(daemon):
+    batch = daemon.spawn("batch", "--key", "k", jobs(daemon, f"echo >>runs; {MEGABYTE}"))
+    assert os.read(batch.stdout.fileno(), 1)
+    daemon.admit("batch", "--key", "k", "jobs")  # while the first lives, it may yet print it
+    batch.kill()
+    batch.wait(TIMEOUT)
+    daemon.restart()
+    daemon.admit("batch", "--key", "k", "jobs", status=1)
+    assert is_remembered_as_lost(daemon)
+
+
+def test_such_a_line_can_be_resumed_at_once(daemon):
+    batch = daemon.spawn("batch", "--key", "k", jobs(daemon, MEGABYTE))
+    assert os.read(batch.stdout.fileno(), 1)
+    batch.kill()
+    batch.wait(TIMEOUT)
+    assert len(daemon.admit("resume", 1).stdout) == 1_000_000
+
+
+def test_a_killed_batch_loses_no_line_that_it_had_printed_or_that_was_silent(daemon):
+    lines = ["echo one", "true"]
+    batch = daemon.spawn("batch", "--key", "k", "-j1", jobs(daemon, *lines, "sleep 600"))
+    daemon.reaches(3, "ALLOCATED")
+
+    def is_confirmed():
+        with closing(sqlite3.connect(daemon.state / "ledger.db")) as ledger:
+            return "output_with" not in str(ledger.execute("SELECT * FROM executions").fetchall())
+
+    eventually(is_confirmed)
+    batch.kill()
+    batch.wait(TIMEOUT)
+    assert "(2 not run again" in daemon.admit("batch", "--key", "k", jobs(daemon, *lines)).stderr
+
+
+def test_nor_does_one_that_has_ended(daemon):
+    printed = daemon.admit("batch", "--key", "k", jobs(daemon, *(f"echo {number}" for number in range(30)))).stdout
+    assert len(printed.split()) == 30
+    assert "30 succeeded (30 not run again" in daemon.admit("batch", "--key", "k", "jobs").stderr

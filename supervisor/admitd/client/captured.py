@@ -23,8 +23,13 @@ def report_lost_output(link: Link, id: int, attempt: int, why: str) -> Op[Json]:
 class CapturedRun(PipedRun):
     """Its `new_sink` must be `Captures.new`."""
 
+    confirms_output = False  # its owner calls ConfirmOutput once it has passed the output on
+
     def supervise(self, child: "Child", execution: Json) -> Op[Any]:
         end = yield from super().supervise(child, execution)
+        if self.confirms_output:
+            self._read_what_is_there()
+            self.remarks = {"output_pending": any(file.tell() for file in self.captured.values())}
         with suppress(AdmitError):  # `run` tries again
             yield from self._report_loss(execution)  # ahead of the exit status, so that nobody ever sees a success
         return end

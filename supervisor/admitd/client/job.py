@@ -67,6 +67,7 @@ class Run:
         self.link, self.command = link, command
         self._method, self._parameters = method, parameters | {"attached": True, "token": token()}
         self.hints: Json = {}  # further parameters of the request, which it can do without
+        self.remarks: Json = {}  # further parameters of the Finish
         self._held: Child | None = None
         self._running: Child | None = None
         self._attempted: Json | None = None  # the daemon may keep this attempt's budget until it hears how it ended
@@ -273,7 +274,7 @@ class Run:
             now = time.clock_gettime(time.CLOCK_BOOTTIME)
             late = {"uptime": end.uptime} if end and now - end.uptime > _LATE else {}
             accounts = end.accounts() if end else {}
-            return (yield from self._call("Finish", own | report | late | accounts, accounts))
+            return (yield from self._call("Finish", own | report | self.remarks | late | accounts, accounts))
 
         reply = yield from alongside(finish(), *self.meanwhile())
         execution: Json = reply["execution"]

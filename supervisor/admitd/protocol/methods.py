@@ -97,6 +97,9 @@ class Finish(Clear, kw_only=True):
     exec_failed: bool = False
     interrupted: Annotated[bool, doc("It was asked to end, so a failure counts as `stopped`.")] = False
     input_spent: Annotated[bool, doc("It read input that cannot be given again, so it is not retried.")] = False
+    output_pending: Annotated[
+        bool, doc("The caller still has its output. If the caller ends before ConfirmOutput, that output is lost.")
+    ] = False
     uptime: Annotated[float | None, doc("CLOCK_BOOTTIME at its exit, for a report that had to wait for a daemon.")] = (
         None
     )
@@ -105,6 +108,10 @@ class Finish(Clear, kw_only=True):
 class ReportLostOutput(ById, kw_only=True):
     attempt: int
     why: Annotated[Annotated[str, Meta(min_length=1, max_length=8192)], doc("It becomes the execution's `reason`.")]
+
+
+class ConfirmOutput(Parameters, kw_only=True):
+    ids: Annotated[list[Id], Meta(max_length=1000)]
 
 
 class ListKeys(Parameters, kw_only=True):
@@ -334,6 +341,7 @@ METHODS = {
     "Recover": Method(Recover, One, "Release an execution that is ATTENTION_REQUIRED, on the caller's evidence."),
     "Start": Method(Start, One, "Bind a child that is held before its exec, for a caller that will call Finish."),
     "Finish": Method(Finish, One, "Report how a started command ended. Returns when its result is final."),
+    "ConfirmOutput": Method(ConfirmOutput, Nothing, "Say that output which was pending at Finish has been passed on."),
     "ReportLostOutput": Method(
         ReportLostOutput, One, "Say that a command's output did not reach its reader, so that it counts as failed."
     ),

@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Iterable
+from contextlib import closing, suppress
 
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
@@ -11,11 +12,14 @@ from admitd.client.capture import Captures
 from admitd.client.captured import CapturedRun, report_lost_output
 from admitd.client.finder import Finder
 from admitd.client.spawning import SHELL, KeeperServer
+from admitd.core.errors import AdmitError
 from admitd.core.text import to_wire
 from admitd.keeper.launch import Launch
 from admitd.keeper.process import inheritable_descriptors
 from admitd.protocol.link import Json, Link, Unreachable
 from admitd.protocol.ops import Op, drive
+
+_CONFIRMED_AT_ONCE = 1000
 
 
 class LocalRunner(Runner):
@@ -26,6 +30,8 @@ class LocalRunner(Runner):
         self._report, self._captures = report, Captures(report.flush)
         self._links: list[Link] = []
         self._attempts: dict[int, tuple[int, int]] = {}  # by keyed line: its execution and the attempt
+        self._printed: list[int] = []  # executions of keyed lines, until the daemon knows of it
+        report.on_written = self._written
         self._inherited = inheritable_descriptors()  # to look for each job would cost more with every job in flight
 
     def run(self, item: Item) -> Op[Verdict]:
@@ -37,6 +43,7 @@ class LocalRunner(Runner):
         run = CapturedRun(link, "Admit", parameters, command, self._keepers, streams)
         run.new_sink, run.on_start = self._captures.new, lambda execution: self._started(item, execution)
         run.inheritable, run.held, item.output = self._inherited.copy, item.held, run.captured
+        run.confirms_output = "key" in item.wanted
         try:
             ending = yield from run.run()
         finally:
@@ -51,6 +58,17 @@ class LocalRunner(Runner):
         if "key" in item.wanted:
             self._attempts[item.line.number] = execution["id"], execution["attempt"]
         item.start()
+
+    def _written(self, line: int) -> None:
+        if attempt := self._attempts.get(line):
+            self._printed.append(attempt[0])
+
+    def confirm_output(self) -> Op[None]:
+        with closing(Link(self._finder.connect, expected=True)) as link, suppress(AdmitError):
+            link.hurry()
+            while ids := self._printed[:_CONFIRMED_AT_ONCE]:
+                yield from link.call("ConfirmOutput", {"ids": ids})
+                del self._printed[: len(ids)]
 
     def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
         self._links.append(link := self._finder.link())

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import IO, TYPE_CHECKING
@@ -31,6 +31,7 @@ class Report:
         self._open = {number for number, stream in ((1, sys.stdout), (2, sys.stderr)) if stream}
         self._broken: set[int] = set()  # descriptors to which a write has failed
         self.unwritten: set[int] = set()  # the lines that have ended, and whose output is not all written
+        self.on_written: Callable[[int], None] = lambda line: None  # the printer's thread calls it
         self._quiet, self._began, self._total = quiet, time.monotonic(), total
         self._outcomes: Counter[str] = Counter()
         self._failed: list[int] = []
@@ -123,7 +124,8 @@ class Report:
                     self._copy(file, number)
                 for message in said:
                     terminal.say(message)
-        if is_whole:
+        if is_whole and line in self.unwritten:
+            self.on_written(line)
             self.unwritten.discard(line)
         for file in output.values():
             file.close()

@@ -81,6 +81,10 @@ class Runner:
         """The keys in use that are `prefix` and a number, each with the digest of its command."""
         raise NotImplementedError
 
+    def confirm_output(self) -> Op[None]:
+        """Tell the daemon which keyed lines have been printed. It is also called after `close`."""
+        yield from ()
+
     def report_lost_output(self, lines: Iterable[int], why: str) -> None:
         """For keyed lines that have run. It is called after `close`."""
         raise NotImplementedError
@@ -95,7 +99,7 @@ class Batch:
         self._most = min(jobs or 1 << 30, max((resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32) // _DESCRIPTORS, 1))
         self._tasks = Tasks()
         self._key_of: Callable[[Line], str] | None = None
-        self._reading = self._exhausted = False
+        self._reading = self._exhausted = self._confirming = False
         self._began = time.monotonic()
         self._no_daemon: errors.AdmitError | None = None
         self._signals = {
@@ -132,6 +136,13 @@ class Batch:
         while True:
             yield from self._report.printer.progress()
             self._feed()
+            if self._key_of and not self._confirming:
+                self._confirming = True
+                self._tasks.start(self._confirm())
+
+    def _confirm(self) -> Op[None]:
+        yield from self._runner.confirm_output()
+        self._confirming = False
 
     def _watch_signals(self) -> Op[None]:
         """A signal is taken between two steps, never in the middle of one."""

@@ -11,6 +11,7 @@ from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Batch, Interrupted, Runner
 from admitd.cli.parse import Arguments, UsageError
 from admitd.core.errors import AdmitError
+from admitd.protocol.ops import drive
 
 if TYPE_CHECKING:
     from admitd.protocol.link import Json
@@ -41,6 +42,9 @@ def main(arguments: Arguments) -> int:
         if isinstance(error, Interrupted):
             return -error.number
         raise
+    finally:
+        if runner:
+            drive(runner.confirm_output())
     report.close()
     return 1 if report.failures else 0
 

@@ -183,6 +183,17 @@ class Reported(Event, frozen=True):
             core.breaker.exec_failed(job, now)
 
 
+class OutputHeld(Event, frozen=True):
+    """What the command wrote is with this process, or without one, has been passed on."""
+
+    job: Job
+    by: Holder | None
+
+    def apply(self, core: Scheduler, now: float) -> None:
+        self.job.attempt.output_with = self.by
+        core.registry.effects.append(Changed(self.job, urgent=True))
+
+
 class OutputLost(Event, frozen=True):
     """What the command wrote did not reach whoever it was for. That may turn out after the release."""
 

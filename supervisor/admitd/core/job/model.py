@@ -247,6 +247,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     exec_failed: bool = False
     interrupted: bool = False  # by a signal to its foreground caller
     input_spent: bool = False
+    output_with: Holder | None = None  # the caller that has captured its output, and is yet to pass it on
     output_lost: str | None = None  # why; the attempt is then no success, whatever its exit code
     notes: list[str] = []
     evidence: Evidence | None = None

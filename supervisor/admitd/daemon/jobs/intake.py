@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
+from contextlib import suppress
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from admitd.core.commands import describe, quoted
 from admitd.core.effects import Recorded
 from admitd.core.errors import InvalidRequest, LimitReached, NotPermitted, ShuttingDown
 from admitd.core.events.durable import Ticketed
+from admitd.core.events.jobs import OutputLost
 from admitd.core.events.requests import Requested
 from admitd.core.job import durable, endings
 from admitd.core.job.lifecycle import FINAL, has_result
@@ -26,6 +28,8 @@ from admitd.daemon.rpc.peer import Peer
 from admitd.daemon.storage.spool import Spool
 from admitd.host import processes, sandbox
 from admitd.protocol.methods import Inheritance
+
+_UNCONFIRMED = "its output was lost, as far as is known: the batch that held it ended without confirming its write"
 
 
 def _weight(job: Job) -> int:
@@ -107,8 +111,15 @@ class Intake:
             return job, False
         if (job := records.by_key(uid, request.tenant, request.key)) and durable.holds_key(job):
             durable.check_same_request(job, draft)
+            self.notice_lost_output(job)
             return job, True
         return None
+
+    def notice_lost_output(self, job: Job) -> None:
+        """A caller that was killed could not report what it had yet to pass on."""
+        with suppress(OSError):
+            if job.attempt.output_with and not processes.living(job.attempt.output_with):
+                self._engine.send(OutputLost(job, _UNCONFIRMED))
 
     def check_room(self, jobs: list[Job]) -> None:
         engine, limits = self._engine, self._engine.config.limits

@@ -53,6 +53,7 @@ HANDLERS: dict[str, Handler] = {
     "Stop": holding.stop,
     "StopTenant": holding.stop_tenant,
     "Withdraw": holding.withdraw,
+    "ConfirmOutput": keys.confirm_output,
     "ReportLostOutput": keys.report_lost_output,
     "ListKeys": keys.list_keys,
     "Wake": holding.wake,

@@ -115,6 +115,7 @@ async def resume(daemon: Daemon, call: Call, parameters: methods.Resume) -> Admi
     job, spool = engine.records.get(parameters.id, peer), None
     peer.require_owner(job)
     await intake.writable()
+    intake.notice_lost_output(job)
     try:
         if parameters.inherit and not _is_repeat(job, parameters):
             _check_resume(daemon, call, job, parameters)

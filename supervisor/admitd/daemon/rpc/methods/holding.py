@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from admitd.core.errors import Conflict, InvalidRequest, LedgerFailed, StillRunning, WrongState
-from admitd.core.events.jobs import Gone, InputSpent, RetriesWaived, Signalled, Vouched
+from admitd.core.events.jobs import Gone, InputSpent, OutputHeld, RetriesWaived, Signalled, Vouched
 from admitd.core.job import durable
 from admitd.core.job.endings import INPUT_SPENT
 from admitd.core.job.lifecycle import BOUND, FINAL
@@ -85,6 +85,8 @@ async def finish(daemon: Daemon, call: Call, parameters: methods.Finish) -> One:
     end.cpu_time, end.io_read, end.io_written = parameters.cpu_time, parameters.io_read, parameters.io_written
     if parameters.input_spent:
         engine.send(InputSpent(job))
+    if parameters.output_pending:
+        engine.send(OutputHeld(job, call.peer.process))
     if job.detached:
         with suppress(OSError):
             daemon.watch.report(job, daemon.spool.receipt(job) or end)

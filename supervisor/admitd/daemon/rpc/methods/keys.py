@@ -1,7 +1,7 @@
-"""What keeps a keyed batch true: ListKeys and ReportLostOutput."""
+"""What keeps a keyed batch true: ListKeys, ConfirmOutput and ReportLostOutput."""
 
 from admitd.core.errors import WrongState
-from admitd.core.events.jobs import OutputLost
+from admitd.core.events.jobs import OutputHeld, OutputLost
 from admitd.core.job import durable
 from admitd.core.text import printable
 from admitd.daemon.rpc import views
@@ -20,6 +20,15 @@ async def list_keys(daemon: Daemon, call: Call, parameters: methods.ListKeys) ->
     jobs = {job.request.key: job for job in map(engine.records.find, ids) if job and job.request.key}
     used = {key: durable.digest(job.request.command) for key, job in jobs.items() if durable.holds_key(job)}
     return methods.Keys(used, next(reversed(jobs), None) if len(ids) == PAGE else None)
+
+
+async def confirm_output(daemon: Daemon, call: Call, parameters: methods.ConfirmOutput) -> methods.Nothing:
+    engine = daemon.engine
+    for job in filter(None, map(engine.records.find, parameters.ids)):
+        if job.attempt.output_with and job.attempt.output_with == call.peer.process:
+            engine.send(OutputHeld(job, None))
+    await engine.synced()
+    return methods.Nothing()
 
 
 async def report_lost_output(daemon: Daemon, call: Call, parameters: methods.ReportLostOutput) -> methods.One:
