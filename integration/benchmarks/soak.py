@@ -76,7 +76,8 @@ def churn(site, seconds, random):
 def leaks(site, descriptors):
     daemon = psutil.Process(site.daemon.pid)
     open_now = daemon.num_fds()  # before any call of this function's own
-    own = {daemon, *(child for child in daemon.children() if "admitd.launch.helper" in child.cmdline())}
+    rescuers = [child for child in daemon.children() if child.name() == "rescuer"][:1]  # it stays once it is needed
+    own = {daemon, *rescuers, *(child for child in daemon.children() if "admitd.launch.helper" in child.cmdline())}
     strays = [each for each in psutil.Process().children(recursive=True) if each not in own and is_alive(each.pid)]
     units = []
     if BACKEND == "systemd":
@@ -85,7 +86,7 @@ def leaks(site, descriptors):
     status, shared = site.status(), site.work / "shared"
     memory = status["memory"]
     return {
-        "Descriptors": max(open_now - descriptors, 0),
+        "Descriptors": max(open_now - descriptors - len(rescuers), 0),
         "Units": len(units),
         "Processes, running or stopped": len(strays),
         "Locks and items": status["locks"] + sum(each["taken"] for each in status["resources"]),
