@@ -1,10 +1,12 @@
 """Reading a command line, and refusing a bad one."""
 
+from unittest.mock import patch
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from admitd.cli import help
+from admitd.cli import calls, help
 from admitd.cli.grammar import VERBS
 from admitd.cli.parse import HelpWanted, UsageError, parse
 from admitd.core.errors import AdmitError
@@ -54,8 +56,9 @@ def test_all_after_the_double_dash_is_the_command(command):
 @given(st.sampled_from(sorted(VERBS)), st.lists(WORDS | st.text(max_size=3), max_size=5))
 def test_any_line_is_read_or_refused_with_a_message(verb, words):
     try:
-        found = parse([*verb.split(), *words])
-        found.wants()
+        with patch.object(calls, "call", return_value={"id": 1}):  # a name is looked up, and would start a daemon
+            found = parse([*verb.split(), *words])
+            found.wants()
     except HelpWanted as wanted:
         assert wanted.topic == verb
     except AdmitError as error:
