@@ -135,6 +135,24 @@ def test_with_nothing_to_borrow_the_first_branch_may_need_nine_tenths_of_the_roo
     assert play(world, Make(world, [(900, 3), (900, 3)], memory))[1] <= 1000 * MIB
 
 
+def test_a_loan_lasts_until_the_kernel_has_freed_the_branch_that_it_was_for():
+    class SlowToFree(Make):
+        freeing = 0
+
+        def advance(self, share):
+            before = super().usage().memory
+            super().advance(share)
+            self.freeing = max(before - super().usage().memory, 0)
+
+        def usage(self):
+            return (usage := super().usage())._replace(memory=usage.memory + self.freeing)
+
+    world = World()
+    make = SlowToFree(world, [(480, 3), (480, 3)], 500 * MIB)
+    assert play(world, make)[1] > 500 * MIB
+    assert make.overrun == 0
+
+
 def test_a_loan_does_not_save_a_branch_that_cannot_fit_alone():
     world = World()
     make = Make(world, [(560, 3), (560, 3)], 500 * MIB)

@@ -200,7 +200,7 @@ class Governor:
     def _borrow(self, job: Job, build: Build, room: Room, use: int) -> None:
         """Where held branches leave the largest too little of a fixed job's limit, the pool lends what they use."""
         size = job.grant.reserved
-        if use + 3 * build.margin < room.limit or use - build.parked > room.limit:
+        if use + 3 * build.margin < room.limit or build.largest > room.limit:  # an ended one may still count in `use`
             size = room.limit
         elif use + build.margin > room.limit and room.limit == job.fixed:
             size = max(size, room.limit + min(build.parked, room.backing) // MIB * MIB)
