@@ -43,6 +43,11 @@ def test_the_kernel_limit_makes_way_for_a_step_that_needs_nearly_all_of_it(servi
     assert execution["memory_peak"] > execution["memory_reserved"] == 128 << 20
 
 
+def test_a_launcher_that_the_kernel_kills_has_that_as_its_cause(service):
+    service.admit("run", "--launcher", "-m", "60M", "--", *hog(200), status=137)
+    assert service.last()["outcome"] == "memory-limit"
+
+
 def test_a_launcher_outlives_a_runaway_whoever_kills_it(service):
     result = service.admit("run", "--launcher", "-m", "60M", "--", "sh", "-c", f"{shlex.join(hog(200))}; echo $?")
     assert result.stdout == "137\n"

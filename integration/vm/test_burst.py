@@ -23,7 +23,7 @@ def test_a_burst_that_provokes_the_oom_killer_finishes_under_admitd(service):
         service.admit("batch", "/run/burst")
         assert sorted(service.sh("cat /run/finished").split()) == [str(number) for number in range(JOBS)]
         assert oom_kills(service) == before
-        assert all(each["memory_peak"] >= 400 << 20 for each in service.json("list", "--all")[-JOBS:])
+        assert min(each["memory_peak"] for each in service.json("list", "--all")[-JOBS:]) >= 400 << 20
         assert bystander.returncode is None
 
         bare = host.start('while read -r line; do sh -c "${line/sleep 2/sleep 600}" & done </run/burst; wait')

@@ -61,6 +61,8 @@ class Kills:
             unit_oom_killed = True
         shared = self.counts().since(self._baselines[job.id][1]) if job.id in self._baselines else OomCounts()
         cause = causes.cause_of_kill(elastic=job.elastic, own=own, shared=shared, unit_oom_killed=unit_oom_killed)
+        if cause and job.request.launcher and _awaits_status(job):
+            return False  # only its status tells whether the kill took the launcher itself, so `conclude` judges
         if cause and job.request.launcher and _has_survived(job):
             self._engine.send(Noted(job, "the kernel killed one of its processes for memory; see `journalctl -k`"))
             if job.id in self._baselines:
@@ -81,7 +83,7 @@ class Kills:
     async def conclude(self, job: Job) -> None:
         """Judge a job that has ended by its unit's Result, and let the manager forget the unit."""
         killed = await self._engine.backend.was_oom_killed(job)
-        if killed is None and job.id in self._baselines:  # this manager records no Result for it
+        if (killed is None or (job.request.launcher and not killed)) and job.id in self._baselines:  # it has no Result
             killed = job.attempt.signal == signal.SIGKILL and self.counts().kills != self._baselines[job.id][1].kills
         if killed and job.state in BOUND:
             self.judge(job, unit_oom_killed=True)
@@ -89,6 +91,10 @@ class Kills:
 
     def _own_counts(self, job: Job) -> OomCounts | None:
         return cgroups.oom_counts(job.attempt.cgroup) if job.attempt.cgroup and job.id in self._baselines else None
+
+
+def _awaits_status(job: Job) -> bool:
+    return job.caller is not None and not job.attempt.reported and processes.is_ending(job.attempt.holders[-1].pid)
 
 
 def _has_survived(job: Job) -> bool:
