@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from admitd.daemon.storage.journal import MESSAGE_IDS
 from integration.service import CONFIG, MIB, Gate
 
@@ -211,15 +213,16 @@ def test_callers_hear_why_the_daemon_is_not_there(service, ada):
     assert running.wait().returncode == 3
 
 
-def test_a_joined_submit_outlives_a_caller_that_dies_while_its_scope_is_made(service):
-    request = "--key", "dies-in-start", "--", "echo", "ran"
+@pytest.mark.parametrize("retries", ["0", "1"], ids=["during the wait", "after the grant"])
+def test_a_joined_submit_outlives_a_caller_that_dies_while_its_scope_is_made(service, retries):
+    request = "--key", f"dies-in-start-{retries}", "--retry", retries, "--", "echo", "ran"
     service.admit("drain")
-    caller = service.start("run", *request)
-    service.eventually(lambda: service.json("list"))
-    id = service.submit(*request)
     bus = unit_property(service, "MainPID", "dbus.service")
     service.sh(["kill", "-STOP", bus])
     try:
+        caller = service.start("run", *request)
+        service.eventually(lambda: service.json("list"))
+        id = service.submit(*request)
         service.admit("drain", "--undo")
         service.host.wait_until(f"pgrep --parent {caller.pid} --exact keeper && sleep 0.3")
         service.sh(["kill", "-KILL", str(caller.pid)])
