@@ -10,7 +10,7 @@ from admitd.keeper.journal import SHARE, current_window, user_unit
 from admitd.ledger.writer import Writer
 from admitd.protocol.types import Notice
 
-GATHER = 0.05  # entries are written together, and after the replies that wait for the same commit
+GATHER = 0.005  # entries are written together, and after the replies that wait for the same commit
 # Under a user manager, journald's rate limit is shared with the user's other units. Past the daemon's share of it,
 # events are gathered for longer, and several go into one entry.
 CROWDED_GATHER = 0.25
