@@ -12,7 +12,9 @@ DRIVER = "make" if shutil.which("make") else "xargs"
 
 # Takes MEBIBYTES, a few at a time as a compiler does. Then it waits for a file if one is named, and makes its target.
 STEP = """
-import os, sys, time
+import _signal, os, sys, time
+_signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+_signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGINT])
 target, mebibytes, *gate = sys.argv[1:]
 held = []
 for _ in range(int(mebibytes) // 2):
@@ -25,10 +27,10 @@ open(target, "w").close()
 
 
 def step(site, *arguments):
-    """As a line of shell."""
+    """As a line of shell. Python can swallow a SIGINT while it starts, so that signal is blocked until it has."""
     if not (script := site.work / "step.py").exists():  # an earlier step may be reading it
         script.write_text(STEP)
-    return shlex.join([sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
+    return shlex.join(["env", "--block-signal=INT", sys.executable, "-I", "-S", "step.py", *map(str, arguments)])
 
 
 def build(site, count, mebibytes, *gate, name="Makefile", before=None):

@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.builds.steps import build, holding, processes
+from tests.builds.steps import DRIVER, build, holding, processes
 from tests.harness import TIMEOUT, eventually
 
 
@@ -19,10 +19,16 @@ def test_show_why_and_status_count_the_branches(daemon):
 
 
 def test_ctrl_c_ends_what_is_held(daemon):
-    client, _ = holding(daemon)
+    client, targets = holding(daemon)
+    steps = {each for each in processes(daemon) if each.info["name"] not in ("admit", DRIVER)}
     os.killpg(client.pid, signal.SIGINT)
+    eventually(lambda: steps.isdisjoint(processes(daemon)))
+    # make blocks the signal while it starts a step. If it came just then, make starts that step and waits for it.
+    (daemon.work / "gate").touch()
     assert client.wait(TIMEOUT) == -signal.SIGINT
     eventually(lambda: not processes(daemon))
+    assert steps
+    assert sum(target.exists() for target in targets) <= 1
 
 
 def test_ctrl_z_suspends_all_and_fg_goes_on(daemon):
