@@ -7,10 +7,11 @@ import pytest
 from integration.service import MIB
 
 # Its work is done by an orphan. The shell then prints the cgroup's counters without starting another program.
+# Its loop outweighs the 25 ms that the emulated process spends before it joins the cgroup and after it has printed.
 SCRIPT = """
 (dd if=/dev/zero of=/srv/counted bs=1M count=16 oflag=direct status=none &&
  dd if=/srv/counted of=/dev/null bs=1M iflag=direct status=none && rm /srv/counted &) | cat
-i=0; while [ $i -lt 10000 ]; do i=$((i + 1)); done
+i=0; while [ $i -lt 60000 ]; do i=$((i + 1)); done
 IFS=: read -r _ _ path </proc/self/cgroup
 for file in cpu.stat io.stat; do while read -r line; do echo "$line"; done <"/sys/fs/cgroup$path/$file"; done
 """
