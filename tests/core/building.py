@@ -69,8 +69,9 @@ class Make:
 
     def usage(self):
         branches = tuple(
-            BranchUsage(pid, self.steps[place].use(cpu), cpu, self.steps[place].program, pid not in self.held)
+            BranchUsage(pid, step.use(cpu), cpu, step.program, pid not in self.held, command=place + 1)
             for pid, (place, cpu) in self.live.items()
+            for step in [self.steps[place]]
         )
         cpu = sum(branch.cpu for branch in branches)
         return Usage(MIB + sum(branch.memory for branch in branches), cpu, build=BuildUsage(branches, (self.pid,)))

@@ -19,3 +19,4 @@ class History(Struct, frozen=True, gc=False):
     largest: int = 0  # of all its peaks, with older ones fading
     longest: float = 0
     overshoot: float = 0  # the most by which a run has lately passed the earlier peaks of its own command, as a share
+    commands: dict[int, int] = {}  # for a kind of branch: the peak of each command

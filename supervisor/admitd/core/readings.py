@@ -15,6 +15,7 @@ class BranchUsage(NamedTuple):
     program: str = ""  # the name of its largest process
     runnable: bool = False
     holdable: bool = True  # its parent would not see it stop
+    command: int = 0  # a checksum of its first process's arguments; 0 if they were not read
 
 
 class BuildUsage(NamedTuple):

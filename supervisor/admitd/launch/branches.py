@@ -5,7 +5,8 @@ import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
+from zlib import crc32
 
 from admitd.core.builds.room import Room
 from admitd.core.builds.tuning import BUILDS
@@ -13,6 +14,7 @@ from admitd.core.job.model import Holder, Job
 from admitd.core.readings import BranchUsage, BuildUsage
 from admitd.core.text import printable
 from admitd.host import processes
+from admitd.host.files import try_read
 from admitd.host.processes import Stat
 from admitd.launch import drivers, farewell, suspension, wrapped
 from admitd.launch.rescue import rescue
@@ -33,6 +35,12 @@ def _sees_stop(parent: Stat | None, child: Stat) -> bool:
     return parent is not None and (
         parent.name in _WATCHERS or (parent.name in _JOB_CONTROL_SHELLS and parent.pgid != child.pgid)
     )
+
+
+@lru_cache(maxsize=4096)
+def _command(process: Holder, name: str) -> int:
+    """A checksum of its arguments. The name is part of the cache's key, because it changes with them at an exec."""
+    return crc32(try_read(f"/proc/{process.pid}/cmdline") or b"")
 
 
 class Branches:
@@ -89,11 +97,12 @@ class Branches:
         branches = tuple(
             BranchUsage(
                 pid,
-                memory=int(scale * sum(sizes.get(stat.pid, 0) for stat in members)),
+                memory=(size := int(scale * sum(sizes.get(stat.pid, 0) for stat in members))),
                 cpu=sum(stat.cpu for stat in members),
                 program=printable(max(members, key=lambda stat: sizes.get(stat.pid, 0)).name),
                 runnable=any(stat.state == "R" for stat in members),
                 holdable=not _sees_stop(tree.get(members[0].ppid), members[0]),
+                command=_command(members[0].holder, members[0].name) if size >= BUILDS.small else 0,
             )
             for pid, members in sorted(self._members.items(), key=lambda item: item[1][0].start_ticks)
         )

@@ -134,11 +134,18 @@ class Build:
         branches, largest = self._unfinished(), self.largest
         estimates = {kind: self._estimate(kind) for kind in {branch.kind for branch in branches}}
         reaches = {kind: self._reach(kind, largest) for kind in estimates}
-        claims = sorted(  # the small ones keep the order in which their driver started them
-            Claim(UNSURE, 0, reaches[each.kind] - each.use * (each.use > TUNING.smallest), place, each.use)
-            for place, each in enumerate(branches)
-        )
-        wants = [max(estimates[branch.kind].mean - branch.use, 0) for branch in branches]
+        claims, wants = [], []
+        for place, branch in enumerate(branches):
+            reach, mean = reaches[branch.kind], estimates[branch.kind].mean
+            # The small ones keep the order in which their driver started them.
+            due = reach + place if branch.use <= TUNING.smallest else 0
+            if learned := self._learned(branch):
+                usual = self._usual(branch.kind)
+                reach, mean = self._secured(learned, learned * TUNING.factor_unseen), learned * usual.mean // usual.peak
+            need = reach - branch.use * (not due)
+            claims.append(Claim(UNSURE, due or need, need, place, branch.use))
+            wants.append(max(mean - branch.use, 0))
+        claims.sort()
         order, promised = Order(claims), 0
         self._spare = free - max(order.kept.size, margin) - sum(wants)
         unknown = sum(not estimates[branch.kind].peak for branch in branches)
@@ -211,12 +218,21 @@ class Build:
         else:
             likely = min(largest * BUILDS.first_reach, room.share * BUILDS.first_share)
             worst = largest * BUILDS.worst_reach
-        return int(max(estimate.peak, likely, min(worst, room.share - self.margin) - room.backing))
+        return self._secured(max(estimate.peak, likely), worst)
+
+    def _secured(self, likely: float, worst: float) -> int:
+        """The room to keep for a branch, so that a loan can make up the rest if the worst comes true."""
+        return int(max(likely, min(worst, self._room.share - self.margin) - self._room.backing))
+
+    def _learned(self, branch: Branch) -> int:
+        """The size that its own command had in an earlier run, or 0 if there was none or it has outgrown that."""
+        size = int(self._history(branch.kind).commands.get(branch.usage.command, 0) * TUNING.margin)
+        return size if branch.peak <= size else 0
 
     def _may_lead(self, branch: Branch, step: int, now: float) -> bool:
         """The first in the order may take all that the job can get, and waits only for other jobs to release more."""
         if branch.use <= TUNING.smallest:
-            step = (self._estimate(branch.kind).peak or self._guess) - branch.use
+            step = (self._learned(branch) or self._estimate(branch.kind).peak or self._guess) - branch.use
         has_waited = now - max(branch.held_since or now, self._moved) >= self._room.awaited
         if has_waited and self._room.awaited:
             branch.spared = self._room.limit
@@ -240,10 +256,15 @@ class Build:
         self._moved = now
         mean = int(branch.integral / branch.age) if branch.age else branch.peak
         run = Run(branch.peak, mean, branch.age, branch.usage.cpu / max(branch.age, 0.01))
-        record = max(self._history(branch.kind).largest, branch.peak)
+        before = self._history(branch.kind)
+        record, commands = max(before.largest, branch.peak), dict(before.commands)
+        if command := branch.usage.command:
+            commands[command] = max(int(commands.get(command, 0) * BUILDS.fading), branch.peak)
+        if len(commands) > BUILDS.commands:
+            del commands[min(commands, key=commands.__getitem__)]
         for key, history in self.estimator.learn(branch.kind, run).items():
             if history:  # a build's many small steps must not make its one large step fade
-                self.estimator.histories[key] = replace(history, largest=record)
+                self.estimator.histories[key] = replace(history, largest=record, commands=commands)
 
     def _break_stall(self, now: float) -> None:
         """Those that run may be waiting for a held one, as a test's client does for its server."""

@@ -21,6 +21,7 @@ class BuildTuning(NamedTuple):
     busy_share: float = 0.8  # which takes this share of the mean use of a branch for each core
     outgrown: int = 3  # earlier branches say nothing about one that reaches this many times the largest of them
     fading: float = 0.95  # each run of a build shrinks the largest peak that is remembered of a kind by this
+    commands: int = 2048  # the peaks of this many of a kind's largest commands are remembered
     asleep: float = 0.3  # a branch that has used no CPU time for this long may be waiting for a held one
     spinning: float = 5.0  # and so may one that has not grown for this long, in which no branch has ended
     long_wait: int = 10  # how many times the pause limit a branch may be held for work that goes on
