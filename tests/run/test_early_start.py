@@ -4,6 +4,8 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -16,7 +18,7 @@ from admitd.core.errors import InvalidRequest
 from admitd.daemon.jobs.early import MOST_WAITING
 from admitd.protocol.ops import drive
 from tests.harness import BACKEND, MIB, TIMEOUT, eventually, is_alive, python
-from tests.run.support import fill_pool, line, live, one_in
+from tests.run.support import AMPLE, fill_pool, line, live, one_in
 
 with_units = pytest.mark.skipif(BACKEND != "systemd", reason="the process backend has no units")
 
@@ -108,6 +110,101 @@ def test_a_continue_during_the_wait_does_not_swallow_a_later_stop(daemon):
     eventually(lambda: command.status() == psutil.STATUS_STOPPED)
 
 
+@pytest.mark.parametrize("stop", [signal.SIGTSTP, signal.SIGSTOP])
+def test_a_stop_during_the_wait_ends_with_that_of_the_caller(daemon, stop):
+    blocker = fill_pool(daemon)
+    client = daemon.spawn("run", "-q", "-m", "64M", "--", "echo", "ran", start_new_session=False, process_group=0)
+    one_in(daemon, "WAITING")
+    os.killpg(client.pid, stop)
+    eventually(lambda: psutil.Process(client.pid).status() == psutil.STATUS_STOPPED)
+    client.send_signal(signal.SIGCONT)
+    daemon.call("Clear", id=blocker)
+    assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)
+
+
+def waiting_program(site, command, set_up="pass", **popen):
+    """A Python program whose second request waits, and the id that frees the pool."""
+    code = f"import admitd, signal; {set_up}; client = admitd.Client(); client.run(['true']); print(flush=True); "
+    code += f"input(); exit(client.run({command!r}, memory='64M').returncode)"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    program = site.popen([sys.executable, "-c", code], text=True, **pipes, **popen)
+    line(program.stdout)
+    blocker = fill_pool(site)
+    print(file=program.stdin, flush=True)
+    one_in(site, "WAITING")
+    return program, blocker
+
+
+def test_a_stop_that_a_python_program_handles_does_not_hold_up_its_command(daemon):
+    handler = "signal.signal(signal.SIGTSTP, lambda *_: None)"
+    program, blocker = waiting_program(daemon, ["echo", "ran"], handler, start_new_session=False, process_group=0)
+    os.killpg(program.pid, signal.SIGTSTP)
+    daemon.call("Clear", id=blocker)
+    assert (*program.communicate(timeout=TIMEOUT), program.returncode) == ("ran\n", "", 0)
+
+
+def test_a_python_programs_command_runs_in_its_folder_whatever_has_taken_that_name(daemon):
+    (folder := daemon.work / "folder").mkdir()
+    (folder / "marker").touch()
+    program, blocker = waiting_program(daemon, ["ls"], cwd=folder)
+    folder.rename(daemon.work / "renamed")
+    folder.mkdir()
+    daemon.call("Clear", id=blocker)
+    assert (*program.communicate(timeout=TIMEOUT), program.returncode) == ("marker\n", "", 0)
+
+
+def test_a_file_in_memory_that_another_made_during_the_wait_is_not_the_jobs(daemon):
+    script = "import os, time; theirs = open(open('path').read(), 'r+'); own = os.memfd_create('own'); "
+    script += "time.sleep(0.2); os.posix_fallocate(own, 0, 20 << 20); time.sleep(1.5); print('ran')"  # prompts a scan
+    client, _, blocker = waiting_run(daemon, *python(script))
+    time.sleep(0.2)  # a file's birth is known only roughly
+    with open(os.memfd_create("data"), "wb") as file:
+        os.posix_fallocate(file.fileno(), 0, 100 * MIB)
+        (daemon.work / "path").write_text(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+        time.sleep(0.2)
+        daemon.call("Clear", id=blocker)
+        assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)
+
+
+def test_a_key_stays_free_if_its_caller_gives_up_just_as_it_is_granted(daemon):
+    async def main():
+        async with admitd.AsyncClient(daemon.socket) as client:
+            await client.run(["true"])
+            blocker = fill_pool(daemon)
+            first = asyncio.ensure_future(client.run(["touch", ran], memory="64M", key="once"))
+            id = (await asyncio.to_thread(one_in, daemon, "WAITING"))["id"]
+            daemon.call("Clear", id=blocker)
+            eventually(lambda: daemon.show(id)["state"] != "WAITING")
+            first.cancel()
+            await asyncio.wait([first], timeout=TIMEOUT)
+            await client.run(["touch", ran], memory="64M", key="once", check=True)
+
+    ran = daemon.work / "ran"
+    asyncio.run(main())
+    assert ran.exists()
+
+
+def test_a_launcher_is_forked_only_at_its_grant_since_its_age_tells_its_wrappers(daemon):
+    fill_pool(daemon)
+    client = daemon.spawn("run", "--launcher", "-m", "64M", "--", "true")
+    one_in(daemon, "WAITING")
+    assert not psutil.Process(client.pid).children()
+
+
+def test_a_turn_that_lapsed_under_another_daemon_is_asked_for_again(site):
+    site.start(queue={"lapse": AMPLE})
+    blocker = site.submit("-m", "1G", "--", "sleep", "600")
+    site.reaches(blocker, "ALLOCATED")
+    client = site.spawn("run", "-q", "-m", "64M", "--", "echo", "ran")
+    id = one_in(site, "WAITING")["id"]
+    client.send_signal(signal.SIGSTOP)
+    site.restart()
+    site.admit("stop", blocker)
+    site.reaches(id, "CANCELLED")
+    client.send_signal(signal.SIGCONT)
+    assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)
+
+
 def test_only_a_few_of_a_programs_waiting_requests_hold_a_child(daemon):
     async def main():
         async with admitd.AsyncClient(daemon.socket) as client:
@@ -131,7 +228,7 @@ def test_a_long_queue_holds_no_more_children(daemon):
     eventually(lambda: len(live(daemon)) == MOST_WAITING + 1)
     client = daemon.spawn("run", "-q", "-m", "64M", "--", "echo", "ran")
     eventually(lambda: len(live(daemon)) == MOST_WAITING + 2)
-    eventually(lambda: not any(is_alive(each.pid) for each in psutil.Process(client.pid).children(recursive=True)))
+    eventually(lambda: not psutil.Process(client.pid).children())
     daemon.restart()
     daemon.call("Clear", id=blocker)
     assert (*client.communicate(timeout=TIMEOUT), client.returncode) == ("ran\n", "", 0)

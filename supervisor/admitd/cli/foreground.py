@@ -111,6 +111,11 @@ class Foreground(Run):
         yield from child.ready()
         return child
 
+    def _discard_held(self) -> None:
+        if self._held:
+            super()._discard_held()
+            self._collect()  # or each request in a long queue would keep a zombie
+
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
         assert isinstance(child, KeptChild)
         before = {number: signal.getsignal(number) for number in _PASSED_ON}
@@ -184,12 +189,14 @@ class Foreground(Run):
 
     def _collect(self) -> None:
         """So that `time` counts the command, and no zombie is left to a container's first process."""
-        for pid in forking.keepers:
+        for pid in list(forking.keepers):
             try:
                 pidfd = syscalls.pidfd_open(pid)
                 is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon
                 if block(Wait([pidfd], timeout=5 if is_ending else 0.1)):
+                    forking.keepers.remove(pid)
                     os.waitpid(pid, 0)
+                os.close(pidfd)
             except OSError:
                 pass
 

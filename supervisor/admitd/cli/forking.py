@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from admitd.keeper.launch import Launch
     from admitd.protocol.link import Json
 
-keepers: list[int] = []  # the pids of all that were forked
+keepers: list[int] = []  # the pids of those that were forked and are not yet collected
 
 
 def original_environment() -> dict[bytes, bytes]:

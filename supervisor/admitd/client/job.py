@@ -173,7 +173,11 @@ class Run:
 
     def _attempt(self) -> Op[Ending | None]:
         """None if there is to be another."""
-        reply = yield from self._ask()
+        try:
+            reply = yield from self._ask()
+        except Lapsed:
+            self._ask_anew()
+            return None
         execution = reply["execution"]
         if reply["joined"]:
             self._discard_held()
@@ -230,12 +234,18 @@ class Run:
         self._attempted, self._end = own, None
         try:
             execution: Json = (yield from self.link.call("Start", own | _identity(self._held)))["execution"]
-        except (Requeued, Lapsed) as error:
+        except Requeued:
             self._discard_held()
-            if isinstance(error, Lapsed):  # this process was stopped, as by Ctrl-Z, while its turn came and went
-                self._parameters["token"] = token()
+            return None
+        except Lapsed:
+            self._ask_anew()
             return None
         return execution
+
+    def _ask_anew(self) -> None:
+        """This process was stopped, as by Ctrl-Z, while its turn came and went."""
+        self._discard_held()
+        self._parameters["token"] = token()
 
     def _discard_held(self) -> None:
         if child := self._held:

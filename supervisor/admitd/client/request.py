@@ -19,6 +19,7 @@ _SIZES = ("memory", "disk", "io_read", "io_write")
 _TIMES = ("max_wait", "timeout", "deadline")
 _LISTS = ("after", "needs", "uses", "lock")
 _DECIDED_AT_THE_GRANT = ("scratch", "worktree", "workspace", "take", "retry")  # its folder, environment or input
+_START_MUST_BE_EXACT = ("key", "launcher")  # a start uses up a key, and a launcher's wrappers are known by their age
 
 
 def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str) -> Json:
@@ -76,7 +77,7 @@ def _counts(value: object) -> dict[str, object]:
 
 def can_be_held_early(parameters: Json) -> bool:
     """Whether its command can be forked before it is admitted, so that one call both admits and starts it."""
-    return not any(map(parameters.get, _DECIDED_AT_THE_GRANT))
+    return not any(map(parameters.get, _DECIDED_AT_THE_GRANT + _START_MUST_BE_EXACT))
 
 
 def token() -> str:

@@ -93,7 +93,8 @@ class GatedChild:
         return self._pidfd
 
     def go(self) -> None:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ProcessLookupError):
+            syscalls.pidfd_send_signal(self._pidfd, signal.SIGCONT)  # a stop during the wait may have outlasted ours
             self._gate.send(b"\n", socket.MSG_NOSIGNAL)
 
     def wait(self) -> Op[Exit | None]:
@@ -137,6 +138,7 @@ def _shell_is_dash() -> bool:
 def _for_another_process(command: Launch) -> Launch:
     """With the folder and limits that a child of this process would inherit."""
     folder = command.folder or current_folder() or b"/proc/%d/cwd" % os.getpid()
+    command = command.replace(enters_at_once=not command.folder)
     if _is_shell_line(command) and os.access(folder, os.X_OK):
         command = command.replace(argv=GatedChild.argv(command), holds_itself=True)
     return command.replace(folder=folder, limits=inheritance.capture())

@@ -48,7 +48,9 @@ class WrittenFiles:
     Listing descriptors is slow, so it is repeated mainly when the host's total of such memory has moved.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, since: float = 0) -> None:
+        """A file from before the time `since` is not the job's, even if its first process was forked earlier."""
+        self._since = since
         self.files: dict[tuple[int, int], TmpfsFile] = {}
         self._size = 0
         self._began: float | None = None
@@ -67,7 +69,7 @@ class WrittenFiles:
         return self._size
 
     def _scan(self, tree: list[Stat]) -> int:
-        self._began = self._began or time.time() - max(map(processes.age, tree)) - _CLOCK_SLACK
+        self._began = self._began or max(time.time() - max(map(processes.age, tree)), self._since) - _CLOCK_SLACK
         sizes: dict[tuple[int, int], int] = {}
         for process in tree:
             for link, path, found in self._open_files(processes.folder(process)):

@@ -59,6 +59,8 @@ def keep(control: socket.socket, family: Family) -> None:
                 family.kill()
                 return
             if message[0] == _GO:
+                if not family.exit:
+                    send_signal(family.pid, signal.SIGCONT)  # a stop during the wait may have outlasted the caller's
                 while signal.sigtimedwait(signal.sigpending(), 0):  # they came during the wait
                     pass
                 family.go()
@@ -133,6 +135,8 @@ class KeptChild:
         return self._control.fileno()
 
     def go(self) -> None:
+        if self.keeper:
+            send_signal(self.keeper, signal.SIGCONT)
         self.signal(_GO)
 
     def signal(self, number: int) -> None:

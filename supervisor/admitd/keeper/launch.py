@@ -28,8 +28,10 @@ class Launch:
         streams: Sequence[int] = (),  # the descriptors that become stdin, stdout and stderr
         limits: dict[str, Any] | None = None,  # as `inheritance.capture` gives them
         holds_itself: bool = False,  # the command is a shell that waits for a line on GATE
+        enters_at_once: bool = False,  # `folder` is the caller's own, which may be renamed while the command is held
     ) -> None:
         self.argv, self.environment, self.folder = argv, environment, folder
+        self.enters_at_once = enters_at_once
         self.streams, self.limits, self.holds_itself = streams, limits, holds_itself
 
     def replace(self, **fields: Any) -> Launch:
@@ -42,7 +44,13 @@ class Launch:
         return self.replace(environment={**self.environment, **added}, folder=folder) if added else self
 
     def take_on(self) -> None:
-        """Give this process the streams and limits."""
+        """Give this process the streams and limits, and the folder if that is not to be looked up later."""
+        if self.enters_at_once and self.folder:
+            try:
+                os.chdir(self.folder)
+                self.folder = None
+            except OSError:
+                pass  # `execute` reports it
         for target, fd in enumerate(self.streams):
             os.dup2(fd, target)
         if self.limits:

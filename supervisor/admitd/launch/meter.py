@@ -39,8 +39,8 @@ class Meter:
     So smaps is read only for processes that can share pages, and what it took off is remembered for a while.
     """
 
-    def __init__(self) -> None:
-        self.written = WrittenFiles()
+    def __init__(self, since: float = 0) -> None:
+        self.written = WrittenFiles(since)
         self.sizes: dict[int, ProcessMemory] = {}  # at the last read
         self._sharing: set[int] = set()  # the processes of which the excess was measured
         self._excess = ProcessMemory(0, 0)

@@ -50,11 +50,16 @@ def _oom_score(pid: int) -> int | None:
 
 
 class Tree:
-    def __init__(self, job: Job, holders: Mapping[int, int], tell: Callable[["Tree", Event], None]) -> None:
-        """`holders` gives the execution of every holder's pid, and `tell` takes news for the core."""
+    def __init__(
+        self, job: Job, holders: Mapping[int, int], tell: Callable[["Tree", Event], None], since: float = 0
+    ) -> None:
+        """`holders` gives the execution of every holder's pid, and `tell` takes news for the core.
+
+        `since` is when a held command was let go, by the wall clock.
+        """
         self.job, self._tell = job, partial(tell, self)
         self._holders = holders
-        self._meter = Meter()
+        self._meter = Meter(since)
         self.branches = Branches(job)
         self._listed: dict[int, Stat] | None = None  # the processes, if this sample has had to list them
         self._searched_size = 0

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -76,7 +77,8 @@ class Watch:
 
     def follow(self, job: Job, *, adopted: bool = False, oom_counts: OomCounts | None = None) -> None:
         """Call `review` next. `oom_counts` are from before the job was put under its limits."""
-        watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._tell))
+        since = time.time() - self._engine.now() + (job.attempt.started or 0) if job.attempt.supervised else 0
+        watched = self.watched[job.id] = Watched(Tree(job, self.holders, self._tell, since))
         self.kills.follow(job, oom_counts)
         if not job.detached and (parent := self.watched.get(job.parent or 0)) and spending.is_waited_for_by_caller(job):
             watched.waited_for_in = parent.tree
