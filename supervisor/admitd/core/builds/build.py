@@ -22,6 +22,7 @@ class Branch(Struct, kw_only=True):
     usage: BranchUsage
     kind: Kind
     program: str  # its largest process at its peak
+    command: int
     peak: int = 0
     age: float = 0  # the time that it has run
     integral: float = 0  # of its use over that time
@@ -115,7 +116,7 @@ class Build:
                 self._note(branch, usage, 0 if branch.held_since is not None else now - self._sampled)
             elif usage.memory >= BUILDS.small:
                 kind, size = self._kind_of(usage.program), usage.memory
-                self.branches[pid] = Branch(usage=usage, kind=kind, program=usage.program, peak=size)
+                self.branches[pid] = Branch(usage=usage, kind=kind, program=usage.program, command=usage.command, peak=size)
         self.branches = {pid: self.branches[pid] for pid in seen if pid in self.branches}
         self.rest = max(use - (inside := sum(branch.use for branch in self.branches.values())), 0)
         self._use, self._sampled = self.rest + inside, now
@@ -226,7 +227,7 @@ class Build:
 
     def _learned(self, branch: Branch) -> int:
         """The size that its own command had in an earlier run, or 0 if there was none or it has outgrown that."""
-        size = int(self._history(branch.kind).commands.get(branch.usage.command, 0) * TUNING.margin)
+        size = int(self._history(branch.kind).commands.get(branch.command, 0) * TUNING.margin)
         return size if branch.peak <= size else 0
 
     def _may_lead(self, branch: Branch, step: int, now: float) -> bool:
@@ -246,7 +247,7 @@ class Build:
         if usage.memory > branch.plateau * (1 + TUNING.rise) + TUNING.noise:
             branch.plateau, branch.flat = usage.memory, 0
         if usage.memory > branch.peak:
-            branch.peak = usage.memory
+            branch.peak, branch.command = usage.memory, usage.command
             if usage.program != branch.program:
                 branch.program, branch.kind = usage.program, self._kind_of(usage.program)
             if 0 < self._history(branch.kind).largest * BUILDS.outgrown < branch.peak:
@@ -258,7 +259,7 @@ class Build:
         run = Run(branch.peak, mean, branch.age, branch.usage.cpu / max(branch.age, 0.01))
         before = self._history(branch.kind)
         record, commands = max(before.largest, branch.peak), dict(before.commands)
-        if command := branch.usage.command:
+        if command := branch.command:
             commands[command] = max(int(commands.get(command, 0) * BUILDS.fading), branch.peak)
         if len(commands) > BUILDS.commands:
             del commands[min(commands, key=commands.__getitem__)]
