@@ -147,6 +147,14 @@ class Branches:
                     self._held[pid].stop()
         self.inherited.resume()
 
+    def working(self, held: frozenset[int]) -> list[Holder]:
+        """The first process of each branch that is not `held`, and was last seen to run or to be held."""
+        return [
+            members[0].holder
+            for pid, members in self._members.items()
+            if pid not in held and any(stat.state != "S" for stat in members)
+        ]
+
     def kill(self, pid: int, line: str) -> None:
         if members := self._members.get(pid):
             farewell.write(members[0], f"admit: {line}", self._job.owner)

@@ -116,7 +116,9 @@ class Build:
                 self._note(branch, usage, 0 if branch.held_since is not None else now - self._sampled)
             elif usage.memory >= BUILDS.small:
                 kind, size = self._kind_of(usage.program), usage.memory
-                self.branches[pid] = Branch(usage=usage, kind=kind, program=usage.program, command=usage.command, peak=size)
+                self.branches[pid] = Branch(
+                    usage=usage, kind=kind, program=usage.program, command=usage.command, peak=size
+                )
         self.branches = {pid: self.branches[pid] for pid in seen if pid in self.branches}
         self.rest = max(use - (inside := sum(branch.use for branch in self.branches.values())), 0)
         self._use, self._sampled = self.rest + inside, now

@@ -11,6 +11,7 @@ from admitd.daemon.engine import Engine
 from admitd.daemon.jobs.watch import Watch
 from admitd.daemon.monitors.diskio import DiskIo
 from admitd.daemon.monitors.stalls import Stalls
+from admitd.daemon.monitors.turns import Turns
 from admitd.daemon.storage.journal import log
 from admitd.host.memory import Reading
 from admitd.launch import drivers
@@ -31,6 +32,7 @@ class Sampler:
         self._io = DiskIo()
         self._host = Reading(0, 0)  # at the last sample
         self._listeners: list[asyncio.Future[None]] = []
+        self._turns = Turns(engine, watch, self._next_sample)
         engine.after_changes.append(self._plan)
 
     async def refresh(self) -> None:
@@ -43,10 +45,10 @@ class Sampler:
         if self._engine.core.wants_sample:
             await self._next_sample()
 
-    async def _next_sample(self) -> None:
+    def _next_sample(self) -> asyncio.Future[None]:
         self._listeners.append(done := self._loop.create_future())
         self._plan()
-        await done
+        return done
 
     def _demanded(self) -> float | None:
         """When the core or a caller needs a sample, in the loop's time."""
