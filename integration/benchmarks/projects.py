@@ -7,7 +7,26 @@ from typing import NamedTuple
 
 from integration.hosts.enclosure import CACHE
 
-CRATES = {"clap": "3", "toml": "0.5", "nom": "7", "itertools": "0.10"}
+CRATES = {
+    "base64": "0.13",
+    "bytes": "1",
+    "chrono": "0.4",
+    "clap": "3",
+    "csv": "1",
+    "flate2": "1",
+    "glob": "0.3",
+    "itertools": "0.10",
+    "log": "0.4",
+    "nom": "7",
+    "rand": "0.8",
+    "rayon": "1",
+    "semver": "1",
+    "sha2": "0.10",
+    "tempfile": "3",
+    "toml": "0.5",
+    "url": "2",
+    "walkdir": "2",
+}
 PACKAGES = (
     "make",
     "g++",
@@ -106,7 +125,7 @@ def crates(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     build = "cargo build --offline --quiet"
-    return Project("four crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
+    return Project("crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
 
 
 TUNED_TO = {"re2": re2, "googletest": googletest, "leveldb": leveldb}  # the simulated tests replay their compilers

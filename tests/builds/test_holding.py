@@ -1,11 +1,17 @@
 """Real drivers, whose branches together would not fit."""
 
+import json
+import os
 import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from tests.builds.steps import build, step
-from tests.harness import MIB, TIMEOUT
+from tests.builds.steps import build, holding, step
+from tests.harness import MIB, TIMEOUT, eventually
 
 
 @pytest.mark.parametrize(("verb", "options"), [("run", ["-m", "300M"]), ("submit", [])])
@@ -65,3 +71,19 @@ def test_the_config_adds_drivers(site):
     site.start(builds={"drivers": ["bash"]})
     script = f"for n in 1 2 3 4 5; do {step(site, 'out', 80)} & done; wait"
     site.admit("run", "-m", "250M", "--", "bash", "-c", script)
+
+
+def test_a_build_leaves_the_peak_of_each_command_in_the_ledger_and_no_descriptor_in_the_daemon(daemon):
+    def watched_processes():
+        folder = Path(f"/proc/{daemon.daemon.pid}/fd")
+        return sum("pidfd" in os.path.realpath(link) for link in folder.iterdir())
+
+    before, (client, targets) = watched_processes(), holding(daemon)
+    held = eventually(lambda: daemon.show(1)["branches"]["held"])
+    (daemon.work / "gate").touch()
+    assert client.wait(TIMEOUT) == 0
+    eventually(lambda: watched_processes() <= before)
+    daemon.kill(signal.SIGTERM)
+    with closing(sqlite3.connect(daemon.state / "ledger.db")) as ledger:
+        histories = [json.loads(body) for (body,) in ledger.execute("SELECT body FROM histories")]
+    assert held < max(len(history["commands"]) for history in histories) <= len(targets)  # a quick step can go unseen

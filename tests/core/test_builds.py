@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from admitd.core.effects import Hold, Relimit
+from admitd.core.builds import build
+from admitd.core.effects import Hold, Learned, Relimit
 from admitd.core.job.model import State
 from admitd.core.quantities import GIB, MIB
 from tests.core.building import Make, Step, play, recorded
@@ -64,6 +65,31 @@ def test_the_next_run_knows_what_the_branches_need():
     play(world, Make(world, steps, 450 * MIB))
     again = Make(world, steps, 380 * MIB)
     assert play(world, again)[1] <= 380 * MIB
+
+
+def test_a_rebuild_keeps_room_for_its_one_large_step_only_while_that_runs():
+    world, steps = World(pool=16 * GIB), compiles(20, 130, 180)
+    steps.insert(10, (330, 1))
+    (first, _), (second, peak) = (play(world, Make(world, steps, 450 * MIB)) for _ in range(2))
+    assert second < 1.15 * on_two_cores(steps) < first
+    assert peak <= 450 * MIB
+
+
+@pytest.mark.parametrize("pool", [450 * MIB, 16 * GIB])
+def test_a_rebuild_finishes_although_its_steps_have_grown(pool):
+    world, steps = World(pool=pool, headroom=0), compiles(8, 130, 160)
+    play(world, Make(world, steps, 450 * MIB))
+    grown = Make(world, [(2.3 * size, seconds) for size, seconds in steps], 450 * MIB)
+    play(world, grown)
+    assert grown.overrun == 0
+
+
+def test_only_the_largest_commands_of_a_kind_are_remembered(monkeypatch):
+    monkeypatch.setattr(build, "BUILDS", build.BUILDS._replace(commands=3))
+    world = World()
+    play(world, Make(world, [(size, 0.5) for size in (20, 90, 30, 80, 70, 40)], 400 * MIB))
+    learned = [effect.history for effect in world.effects if isinstance(effect, Learned)]
+    assert [sorted(history.commands) for history in learned if history.commands] == [[2, 4, 5]]
 
 
 def test_steps_that_get_ever_larger_finish_in_both_runs():

@@ -138,13 +138,14 @@ class Build:
         estimates = {kind: self._estimate(kind) for kind in {branch.kind for branch in branches}}
         reaches = {kind: self._reach(kind, largest) for kind in estimates}
         claims, wants = [], []
+        is_doubtful = any(0 < self._learned(branch) < branch.peak for branch in branches)  # all may have grown
         for place, branch in enumerate(branches):
-            reach, mean = reaches[branch.kind], estimates[branch.kind].mean
+            (reach, least), mean = reaches[branch.kind], estimates[branch.kind].mean
             # The small ones keep the order in which their driver started them.
             due = reach + place if branch.use <= TUNING.smallest else 0
-            if learned := self._learned(branch):
+            if not is_doubtful and (learned := self._learned(branch)):
                 usual = self._usual(branch.kind)
-                reach, mean = self._secured(learned, learned * TUNING.factor_unseen), learned * usual.mean // usual.peak
+                reach, mean = max(learned, least), learned * usual.mean // usual.peak
             need = reach - branch.use * (not due)
             claims.append(Claim(UNSURE, due or need, need, place, branch.use))
             wants.append(max(mean - branch.use, 0))
@@ -207,8 +208,11 @@ class Build:
         estimate = self.estimator.estimate(kind, self._guess, self._room.share)
         return estimate._replace(mean=self._usual(kind).mean) if estimate.peak else estimate
 
-    def _reach(self, kind: Kind, largest: int) -> int:
-        """What a branch may turn out to need. None can be evicted, so the others must leave it that much in time."""
+    def _reach(self, kind: Kind, largest: int) -> tuple[int, int]:
+        """What a branch may turn out to need. None can be evicted, so the others must leave it that much in time.
+
+        The second figure is the least to keep whatever is expected, so that a loan can make up the rest at worst.
+        """
         room, history, estimate = self._room, self._history(kind), self._estimate(kind)
         largest = max(largest, history.largest)
         if history.completed:
@@ -216,21 +220,18 @@ class Build:
             factor = max(min(largest / self._usual(kind).peak, TUNING.factor_unseen), factor_after(history.completed))
             waiting = sum(branch.use for branch in self.held if branch.use <= TUNING.smallest)
             busy = waiting + room.cores * estimate.mean * BUILDS.busy_share
-            affordable = max(room.share * BUILDS.later_share, room.share - busy)
+            affordable = min(max(room.share * BUILDS.later_share, room.share - busy), room.share * BUILDS.most_share)
             likely, worst = min(largest * factor, affordable), largest * TUNING.factor_unseen
         else:
             likely = min(largest * BUILDS.first_reach, room.share * BUILDS.first_share)
             worst = largest * BUILDS.worst_reach
-        return self._secured(max(estimate.peak, likely), worst)
-
-    def _secured(self, likely: float, worst: float) -> int:
-        """The room to keep for a branch, so that a loan can make up the rest if the worst comes true."""
-        return int(max(likely, min(worst, self._room.share - self.margin) - self._room.backing))
+        least = min(worst, room.share - self.margin) - room.backing
+        return int(max(estimate.peak, likely, least)), int(least)
 
     def _learned(self, branch: Branch) -> int:
-        """The size that its own command had in an earlier run, or 0 if there was none or it has outgrown that."""
-        size = int(self._history(branch.kind).commands.get(branch.command, 0) * TUNING.margin)
-        return size if branch.peak <= size else 0
+        """What its own command is expected to reach, or 0 if that has not run before."""
+        peak = self._history(branch.kind).commands.get(branch.command)
+        return int(peak * TUNING.margin) + BUILDS.step if peak else 0
 
     def _may_lead(self, branch: Branch, step: int, now: float) -> bool:
         """The first in the order may take all that the job can get, and waits only for other jobs to release more."""

@@ -15,7 +15,7 @@ from admitd.core.elastic.kinds import Kind, kind_of_branch
 from admitd.core.elastic.member import LASTING, Member
 from admitd.core.elastic.tuning import TUNING
 from admitd.core.job.lifecycle import BOUND, FOR_MEMORY
-from admitd.core.job.model import Branches, Job
+from admitd.core.job.model import Branches, Job, Outcome
 from admitd.core.quantities import MIB, format_size
 from admitd.core.readings import BuildUsage, Usage
 from admitd.core.resources.memory import Memory
@@ -63,6 +63,8 @@ class Governor:
         if governed := self._jobs.pop(job.id, None):
             if job.attempt.outcome in FOR_MEMORY:
                 governed.build.give_up(now)
+            elif job.attempt.outcome is Outcome.SUCCEEDED:  # no sample has seen its last branches end
+                governed.build.observe((), 0, now)
             known = self._memory.estimator
             for key, history in governed.build.estimator.histories.items():
                 if known.histories.get(key) != history:

@@ -16,9 +16,10 @@ class BuildTuning(NamedTuple):
     first_reach: int = 5  # until one of a kind has ended, room is kept for this many times the largest branch,
     first_share: float = 0.8  # up to this share of the room,
     worst_reach: int = 12  # and for this many times, less what the job could borrow
-    later_share: float = 2 / 3  # afterwards, a guess keeps more than this share only if the cores stay busy
+    later_share: float = 2 / 3  # afterwards, a guess keeps more than this share only if the cores stay busy,
+    busy_share: float = 0.8  # which takes this share of the mean use of a branch for each core,
+    most_share: float = 0.75  # and never more than this share
     brief: float = 0.1  # a branch is not typical of its kind if it ran for less than this share of the time of another
-    busy_share: float = 0.8  # which takes this share of the mean use of a branch for each core
     outgrown: int = 3  # earlier branches say nothing about one that reaches this many times the largest of them
     fading: float = 0.95  # each run of a build shrinks the largest peak that is remembered of a kind by this
     commands: int = 2048  # the peaks of this many of a kind's largest commands are remembered
