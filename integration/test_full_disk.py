@@ -18,7 +18,9 @@ def sh(request, bookworm):
     bookworm.run(f"mkdir {DISK} && mount -t tmpfs -o size=8M none {DISK}")
     bookworm.write(f"{DISK}-work/admitd/config.toml", f'{CONFIG}[launch]\nbackend = "{request.param}"\n')
     yield run
-    run(f"rm -f {DISK}/filler; admit shutdown --cancel; umount -l {DISK}; rm -r {DISK} {DISK}-work")
+    # systemd restarts a killed daemon. If that comes late, it would serve the next test with this one's config or none.
+    run(f"rm -f {DISK}/filler; admit shutdown --cancel; systemctl stop 'admitd-*.service'")
+    run(f"umount -l {DISK}; rm -r {DISK} {DISK}-work")
 
 
 FILL = f"! cat /dev/zero >>{DISK}/filler"

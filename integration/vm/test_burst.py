@@ -3,7 +3,8 @@
 JOBS = 6
 # dd holds its buffer for as long as nothing reads the pipe. Without fullblock, a pause would cut its read short.
 # It runs under another name, so that the sizes which other tests have taught the daemon about dd do not apply.
-FILL = "/run/fill if=/dev/zero bs=400M count=1 iflag=fullblock"
+# Emulation slows the daemon far more than it does the zeroing of pages. Random bytes keep their speeds in proportion.
+FILL = "/run/fill if=/dev/urandom bs=400M count=1 iflag=fullblock"
 JOB = FILL + " | {{ head -c1 >/dev/null && sleep 2; }}; echo {} >>/run/finished"
 BYSTANDER = "import time; held = b'x' * (450 << 20); print('ready', flush=True); time.sleep(900)"
 
