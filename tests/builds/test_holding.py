@@ -5,11 +5,16 @@ import os
 import shutil
 import signal
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from admitd.host import processes
+from admitd.launch.branches import Branches
+from admitd.launch.tree import descend
 from tests.builds.steps import build, holding, step
 from tests.harness import MIB, TIMEOUT, eventually
 
@@ -87,3 +92,23 @@ def test_a_build_leaves_the_peak_of_each_command_in_the_ledger_and_no_descriptor
     with closing(sqlite3.connect(daemon.state / "ledger.db")) as ledger:
         histories = [json.loads(body) for (body,) in ledger.execute("SELECT body FROM histories")]
     assert held < max(len(history["commands"]) for history in histories) <= len(targets)  # a quick step can go unseen
+
+
+def test_the_end_of_a_branch_is_awaited_when_only_its_first_thread_sleeps(site, request):
+    """As that of rustc does. Otherwise a core stands idle from the branch's end until the next sample."""
+    (site.work / "threaded.py").write_text(
+        "import threading\ndef work():\n    open('began', 'w')\n    while True: pass\n"
+        "threading.Thread(target=work).start()"
+    )
+    (site.work / "steps").write_text(f"sleep 600\n{sys.executable} threaded.py\n")
+    driver = site.popen(["xargs", "-a", "steps", "-P2", "-L1", "env"])
+    request.addfinalizer(lambda: os.killpg(driver.pid, signal.SIGKILL))
+
+    def at_rest():
+        has_begun, tree = (site.work / "began").exists(), descend([processes.stat(driver.pid)], {}, 0)
+        return has_begun and all(stat.state == "S" for stat in tree.values()) and tree
+
+    tree, branches = eventually(at_rest), Branches(SimpleNamespace(request=SimpleNamespace(launcher=False)))
+    branches.find_drivers(tree, frozenset({"xargs"}))
+    assert len(branches.read(tree, {}, 0).branches) == 2
+    assert [tree[first.pid].threads for first in branches.working(frozenset())] == [2]

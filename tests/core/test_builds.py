@@ -8,7 +8,7 @@ from admitd.core.builds import build
 from admitd.core.effects import Hold, Learned, Relimit
 from admitd.core.job.model import State
 from admitd.core.quantities import GIB, MIB
-from tests.core.building import Make, Step, play, recorded
+from tests.core.building import Make, Step, compiler, play, recorded
 from tests.core.world import World
 
 
@@ -98,6 +98,18 @@ def test_steps_that_get_ever_larger_finish_in_both_runs():
     world, steps = World(), [*small, (65, 0.5), (117, 0.8), (30, 0.2), (180, 1.5), (120, 1), *small, *small]
     for _ in range(2):
         assert play(world, Make(world, steps, 257 * MIB))[1] <= 257 * MIB
+
+
+def test_a_few_tiny_steps_do_not_let_a_crowd_of_large_ones_start_in_a_tight_build():
+    world = World(pool=16 * GIB)
+    steps = [*compiles(8, 30, 40), *[(4, 0.3)] * 6, *compiles(16, 120, 130)]
+    assert play(world, Make(world, steps, 300 * MIB))[1] <= 300 * MIB
+
+
+def test_a_compiler_that_has_only_been_asked_for_its_version_is_still_unknown():
+    world = World(pool=16 * GIB)
+    steps = [compiler(14, 0.06), *(compiler(*step)._replace(after=[0]) for step in compiles(16, 150, 160))]
+    assert play(world, Make(world, steps, 300 * MIB))[1] <= 300 * MIB
 
 
 def test_a_build_keeps_to_its_quota():

@@ -41,6 +41,97 @@ def test_jobs_of_unknown_size_leave_room_for_the_largest_to_finish_until_they_se
     assert world.granted
 
 
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_the_oldest_job_on_its_first_rise_is_paused_for_a_learned_peak_but_not_for_an_assumed_one(is_learned):
+    world = World()
+    world.learn((100, 75), (700 if is_learned else 300, 10), command=("build", "a.c"))
+    oldest = world.run(command=("other",))
+    build = world.run(use=100 * MIB, command=("build", "a.c" if is_learned else "b.c"))
+    world.busy = {oldest.id, build.id}
+    assert grow(world, oldest, 450) != is_learned
+    assert not grow(world, oldest, 600)
+    assert f"execution {build.id} to reach its peak" in world.blockers(oldest)[0].message
+
+
+@pytest.mark.parametrize("is_learned", [False, True])
+def test_a_job_that_drifts_on_its_plateau_is_paused_for_a_learned_peak_but_not_for_an_assumed_one(is_learned):
+    world = World()
+    world.learn((100, 75), (700 if is_learned else 300, 10), command=("build", "a.c"))
+    build = world.run(use=100 * MIB, command=("build", "a.c" if is_learned else "b.c"))
+    plateau = 290 if is_learned else 390  # nearly all that the build's peak leaves
+    level = world.run(use=plateau * MIB, command=("other",))
+    world.busy = {level.id, build.id}
+    world.advance(20, step=1)
+    assert grow(world, level, plateau * 112 // 100) != is_learned
+    assert not grow(world, level, plateau * 125 // 100)
+    assert f"execution {build.id} to reach its peak" in world.blockers(level)[0].message
+
+
+def test_room_for_a_rising_job_to_double_is_kept_from_guesses_but_not_from_fixed_requests():
+    world = World()
+    world.learn((200, 10), command=("build", "a.c"))
+    world.run(400 * MIB)
+    rising = world.run(command=("other",))
+    assert grow(world, rising, 220)
+    guess = world.ask(command=("build", "b.c"))
+    assert "jobs that are expected to grow" in world.blockers(guess)[0].message
+    assert world.ask(300 * MIB).state is State.RESERVED
+
+
+def test_jobs_that_outgrow_their_learned_sizes_run_side_by_side_once_a_sibling_has_shown_the_new_size():
+    world, commands = World(2 * GIB), [("convert", f"{index}.png") for index in range(5)]
+    for command in commands:
+        world.learn((20, 1), command=command)
+    first, *others = (world.run(use=100 * MIB, command=command) for command in commands)
+    assert grow(world, first, 350)
+    world.end(first)
+    for size in range(108, 351, 8):
+        world.use |= {job.id: size * MIB for job in others}
+        world.advance(0.01)
+    assert [job.pauses for job in others] == [0] * 4
+
+
+def race(world, jobs, mebibytes):
+    """All grow at once, and the first three times as fast as the others. Returns those that got there."""
+    for _ in range(mebibytes // 8):
+        for job in jobs:
+            if job.attempt.paused is None:
+                world.use[job.id] = min(world.use[job.id] + (24 if job is jobs[0] else 8) * MIB, mebibytes * MIB)
+        world.advance(0.01)
+    assert not any(job.attempt.verdict for job in jobs)
+    return [job for job in jobs if world.use[job.id] == mebibytes * MIB]
+
+
+def test_jobs_wait_inside_their_learned_sizes_while_a_sibling_that_has_outgrown_its_own_needs_the_room():
+    world, commands = World(), [("convert", f"{index}.png") for index in range(7)]
+    for command in commands:
+        world.learn((120, 1), command=command)
+    jobs = [world.run(use=10 * MIB, command=command) for command in commands]
+    assert race(world, jobs, 480) == jobs[:1] and not jobs[0].pauses
+
+
+def test_a_crowd_of_brief_jobs_whose_sizes_have_changed_does_not_rely_on_the_first_new_size():
+    world, commands = World(2 * GIB), [("convert", f"{index}.png") for index in range(10)]
+    for command in commands:
+        world.learn((20, 1), command=command)
+    first, *jobs = (world.run(use=100 * MIB, command=command) for command in commands)
+    world.use[first.id] = 350 * MIB
+    world.sample()
+    world.end(first)
+    assert race(world, jobs, 900) == jobs[:1]
+
+
+def test_a_learned_size_stays_in_doubt_while_a_sibling_that_left_its_own_behind_is_running():
+    world, commands = World(2 * GIB), [("convert", f"{index}.png") for index in range(3)]
+    for command in commands:
+        world.learn((100, 1), command=command)
+    world.learn((600, 1), command=("convert", "large.png"))
+    far, near, within = (world.run(use=100 * MIB, command=command) for command in commands)
+    assert grow(world, far, 300) and grow(world, near, 140)
+    world.advance(0.1)
+    assert [world.core.outgrows_at(job) > 600 * MIB for job in (far, near, within)] == [True, True, False]
+
+
 def test_a_learned_peak_is_not_given_to_a_job_that_may_never_end():
     world = World()
     world.learn(*LATE_PEAK, command=("build",))
@@ -70,10 +161,10 @@ def test_late_peaks_overlap_only_as_far_as_each_can_be_had_by_waiting():
     for _ in range(20):
         world.ask(name="build")
     jobs = [world.start(job, 100 * MIB) for job in world.granted]
-    world.busy = set(world.use)
     assert len(jobs) > 2 * GIB // (700 * MIB) + 3
-    world.advance(75, step=1)
     while jobs:
+        world.busy = set(world.use)
+        world.advance(75, step=1)
         done = [job for job in jobs if grow(world, job, 700)]
         assert done and sum(world.use.values()) <= 2 * GIB * 1.03
         for job in done:
@@ -83,6 +174,40 @@ def test_late_peaks_overlap_only_as_far_as_each_can_be_had_by_waiting():
         world.sample()
         jobs += [world.start(job, 100 * MIB) for job in world.granted]
     assert not world.core.jobs
+
+
+@pytest.mark.parametrize(("before", "least", "most"), [(0.1, 680, 730), (40, 370, 470), (79, 110, 150)])
+def test_the_earlier_its_peak_the_more_a_job_starts_with(before, least, most):
+    world = World(2 * GIB)
+    world.learn((100, before), (700, 1), (100, 80 - before), name="build")
+    whole = world.run(2 * GIB)
+    job, _ = world.ask(name="build"), world.ask(name="build")
+    world.end(whole)
+    assert least * MIB <= job.grant.reserved <= most * MIB
+
+
+def test_room_that_a_job_has_yet_to_grow_into_is_kept_from_requests_until_its_peak_is_over():
+    world = World()
+    world.learn((600, 10), (100, 80), command=("build",))
+    world.learn((500, 5), command=("other",))
+    build = world.run(use=10 * MIB, command=("build",))
+    world.busy = {build.id}
+    other = world.ask(command=("other",))
+    world.advance(1)
+    assert build.grant.reserved < 100 * MIB and "jobs that are expected to grow" in world.blockers(other)[0].message
+    assert grow(world, build, 600) and other.state is State.WAITING
+    world.use[build.id] = 100 * MIB
+    world.advance(15, step=1)
+    assert other.state is State.RESERVED
+
+
+def test_the_first_in_the_order_is_not_paused_for_room_that_a_later_job_does_not_use_yet():
+    world = World()
+    world.learn((400, 10), command=("first",))
+    world.learn((500, 20), command=("later",))
+    first, later = world.run(command=("first",)), world.run(use=10 * MIB, command=("later",))
+    world.busy = {first.id, later.id}
+    assert grow(world, first, 600) and not first.pauses
 
 
 def test_a_brief_job_does_not_count_on_the_end_of_a_long_one():

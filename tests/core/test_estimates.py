@@ -5,7 +5,7 @@ import pytest
 from admitd.core.effects import Learned
 from admitd.core.elastic.estimator import best_peak, with_margin
 from admitd.core.events.host import Remembered
-from admitd.core.events.jobs import Gone
+from admitd.core.events.jobs import Gone, Reported
 from admitd.core.job.model import Outcome, State
 from admitd.core.quantities import GIB, MIB
 from tests.core.world import World
@@ -95,6 +95,15 @@ def test_all_that_is_learned_is_in_the_effects():
 
 def test_mapped_files_do_not_inflate_a_peak():
     assert (best_peak(100 * MIB, 130 * MIB), best_peak(10 * MIB, 4 * GIB)) == (130 * MIB, 10 * MIB)
+
+
+@pytest.mark.parametrize(("resident", "peak"), [(250, 250), (380, 200)])
+def test_a_job_that_kept_to_its_limit_is_not_said_to_have_reached_it(resident, peak):
+    world = World()
+    job = world.run(300 * MIB, use=200 * MIB)
+    world.sample()
+    world.send(Reported(job, 0, max_rss=resident * MIB), Gone(job))
+    assert job.attempt.peak == peak * MIB
 
 
 def test_waiting_jobs_are_sized_again_as_their_siblings_finish():

@@ -54,6 +54,7 @@ def test_they_are_evicted_before_a_fixed_job_suffers_and_the_result_stands():
     world.use[job.id] = 700 * MIB
     world.advance(1)
     assert (job.attempt.verdict.outcome, fixed.attempt.verdict) == (Outcome.EVICTED, None)
+    assert "at a peak of 700M" in job.attempt.verdict.reason
     world.end(job)
     assert (job.state, job.attempt.outcome, lifecycle.exit_status(job)) == (State.RELEASED, Outcome.SUCCEEDED, 0)
     assert world.core.budget.claimed == 900 * MIB

@@ -1,11 +1,13 @@
 """What a failed sample means, and what sampling costs while jobs wait or are paused."""
 
+from admitd.core.door import FASTEST_SAMPLE
 from admitd.core.events.host import Sampled
 from admitd.core.events.requests import Requested
 from admitd.core.job.model import State
 from admitd.core.quantities import GIB, MIB
 from admitd.core.readings import Usage
 from admitd.core.resources.base import Resource
+from tests.core.building import Make, play
 from tests.core.world import World
 
 
@@ -27,6 +29,22 @@ def test_a_long_pause_does_not_keep_sampling_at_its_fastest():
     pace = world.core.pace(world.now)
     assert not pace.is_due(0.05, 0.001, 0)
     assert pace.is_due(0.01, 0.001, -20 * MIB) and pace.is_due(0.3, 0.001, 0)
+
+
+def test_a_tight_build_is_sampled_before_it_can_fill_its_room_and_not_at_every_look():
+    world, line, seen = World(pool=16 * GIB), 400 * MIB, []
+
+    class Watched(Make):
+        def advance(self, share):
+            if self.held:
+                seen.append((world.core.pace(world.now), line - world.use[self.job.id]))
+            super().advance(share)
+
+    play(world, Watched(world, [(120, 1.0)] * 12, line))
+    assert len(seen) > 100
+    assert all(pace.tick == FASTEST_SAMPLE and pace.is_due(0.002, 0.001, free) for pace, free in seen)
+    assert all(pace.is_due(0.05, 0.001, 0) for pace, _ in seen)
+    assert sum(pace.is_due(0.015, 0.001, 6 * MIB) for pace, _ in seen) < len(seen) / 2
 
 
 def test_a_sample_looks_at_few_requests_however_many_programs_wait():

@@ -40,6 +40,18 @@ def test_unknown_sizes_pack_three_times_as_tight_as_slots_for_the_largest(name, 
     assert 3 * played.seconds <= in_slots(tasks, LINE) and played.peak <= LINE
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_jobs_whose_learned_sizes_are_all_far_too_small_are_not_evicted(seed):
+    mix, host = MIXES["tenfold"](Random(seed)), Host(LINE, cores=2)
+    host.play(as_trace(shrunk(mix)))
+    assert host.play(as_trace(mix)).evictions == 0
+
+
+def test_jobs_that_allocate_at_once_are_sampled_as_quickly_as_the_daemon_would():
+    played = Host(LINE, cores=2).play(as_trace(MIXES["most_of_the_pool"](Random(1))))
+    assert played.evictions == 0 and played.peak <= 1.05 * LINE
+
+
 @pytest.mark.parametrize("path", TRACES, ids=lambda path: path.stem)
 def test_real_tools_keep_their_work_in_three_times_their_largest_peak(path):
     tasks = trace.read(path.read_text().splitlines(), path.name)
@@ -59,3 +71,16 @@ def test_long_jobs_whose_late_peaks_vary_from_run_to_run_are_not_evicted(seed):
         return trace.Task(("align", f"{index}.fa"), times[index], tuple(factor * size for size in shape))
 
     assert [host.play([job(index) for index in range(30)]).evictions for _ in range(4)] == [0] * 4
+
+
+@pytest.mark.parametrize("shape", [(0.7, 1, 0.6, *[0.25] * 13), (0.3, 0.6, 1, 0.3) * 4], ids=["early", "repeated"])
+@pytest.mark.parametrize("seed", range(3))
+def test_jobs_that_peak_soon_after_their_start_are_no_slower_than_slots_once_learned(shape, seed):
+    random, host = Random(seed), Host(pool := 8 << 30)
+    tasks = [
+        trace.Task(("sort", f"{index}.csv"), random.uniform(45, 80), tuple(size * share for share in shape))
+        for index, size in enumerate(random.uniform(1000, 1800) for _ in range(30))
+    ]
+    host.play(tasks)
+    second = host.play(tasks)
+    assert second.seconds <= in_slots(tasks, pool) and second.evictions == 0

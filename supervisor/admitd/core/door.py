@@ -129,9 +129,14 @@ class Core:
 
     @property
     def calm_room(self) -> int:
-        """How much the running jobs may grow before any could have to pause."""
+        """How much the running jobs may grow before any could have to pause, as long as their estimates hold."""
         memory = self._scheduler.memory
         return min(memory.growth.unkept(memory.totals.room), self._scheduler.ceilings.room)
+
+    def outgrows_at(self, job: Job) -> int | None:
+        """The use at which a running job would prove its estimate wrong, unless it has done so."""
+        member = self._scheduler.memory.growth.members.get(job.id)
+        return member.estimate.holds_until + 1 if member and member.peak < member.estimate.holds_until else None
 
     @property
     def closed_gates(self) -> list[str]:
@@ -161,8 +166,9 @@ class Core:
             growing=guard.growing,
             paused=bool(memory.growth.paused) or now < builds.bursts_until,
             waiting=self.has_candidates,
-            fixed=bool(memory.totals.fixed) or builds.is_alert,
-            alert=now < guard.grew + TUNING.alert_for or builds.is_alert,
+            fixed=bool(memory.totals.fixed),
+            alert=now < guard.grew + TUNING.alert_for,
+            slack=builds.slack,
         )
 
     # What is shared by name

@@ -26,6 +26,7 @@ _ENDING = frozenset({signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTER
 _SPARED = 3.0  # how long what is held runs to handle such a signal
 _SIGNALS_EVERY = 0.1
 _RATION_TICK, _RATION_TICKS = 0.001, 50
+_PATIENT_TICKS = 2000  # for a job's first driver, which may plan before its burst, and for one that was held
 _LARGEST_RATION = 32  # with room for more, a burst between two samples does no harm
 _UNCONFIRMED = 0.1  # how long a driver that has had its ration is held, unless the core says more
 
@@ -133,7 +134,8 @@ class Branches:
         for driver in (
             filter(None, map(self._drivers.get, starting & self._holdable)) if count < _LARGEST_RATION else ()
         ):
-            self._ration(driver, set(processes.children(driver)), count, _RATION_TICKS)
+            ticks = _PATIENT_TICKS if driver.pid in self._held or not self._rationed else _RATION_TICKS
+            self._ration(driver, set(processes.children(driver)), count, ticks)
         self._rationed = self._holdable
         for pid in self._held.keys() - pids:
             self._held.pop(pid).resume()
@@ -148,11 +150,14 @@ class Branches:
         self.inherited.resume()
 
     def working(self, held: frozenset[int]) -> list[Holder]:
-        """The first process of each branch that is not `held`, and was last seen to run or to be held."""
+        """The first process of each branch that is not `held`, and was not last seen asleep.
+
+        A process has the state of its first thread, which in rustc, go and java sleeps while the others work.
+        """
         return [
             members[0].holder
             for pid, members in self._members.items()
-            if pid not in held and any(stat.state != "S" for stat in members)
+            if pid not in held and any(stat.state != "S" or stat.threads > 1 for stat in members)
         ]
 
     def kill(self, pid: int, line: str) -> None:

@@ -152,25 +152,33 @@ class Host:
         if self._stopped:
             return 0
         # The policy's spans grow with a job's age, so the samples that judge them can thin out as it does.
-        ages = [now - (each.job.attempt.paused or each.job.attempt.started or now) for each in self._processes.values()]
-        calm = max(min(ages, default=NEVER) / 2, 0.25 if core.has_candidates else 1)
+        attempts = (each.job.attempt for each in self._processes.values())
+        ages = [each.ran_for(now) if each.paused is None else now - each.paused for each in attempts]
+        calm = max(
+            min(ages, default=NEVER) / (4 if core.paused else 2), 0.25 if core.has_candidates or core.paused else 1
+        )
         calm = min(calm, due, min((each.time_to_summit() for each in running), default=NEVER) / speed)
         if calm == NEVER:
             raise InvalidRequest("the simulation is stuck: requests wait, and nothing runs")
         return max(min(self._noticed(self._to_first_strain(running, calm * speed) / speed), calm), 1e-6)
 
     def _to_first_strain(self, running: list[Process], most: float) -> float:
-        """Until jobs have outgrown their reservations by half of the room that nobody needs, or by a little."""
+        """Until one passes its estimate, or all pass their reservations by half of the spare room or by a little."""
         outgrowing = [each for each in running if each.time_to(each.job.grant.reserved) < most]
         share = max(self.core.calm_room // 2, self.core.policy.pool // OVERLOOKED) // max(len(outgrowing), 1)
-        return min((each.time_to(each.job.claim + share) for each in outgrowing), default=NEVER)
+        sizes = ((each, each.job.claim + share) for each in outgrowing)
+        times = (each.time_to(min(size, self.core.outgrows_at(each.job) or size)) for each, size in sizes)
+        return min(times, default=NEVER)
 
     def _noticed(self, after: float) -> float:
         """When the daemon would next sample, had it sampled just before that moment."""
         if after == NEVER:
             return NEVER
-        speed, pace = self._speed(), self.core.pace(self.now)._replace(alert=False)
-        cost, before, age = SAMPLE_COST * (len(self._processes) + 2), self._use(after * speed), pace.tick
+        speed = self._speed()
+        before, pace = self._use(after * speed), self.core.pace(self.now).after(after, lambda at: self._use(at * speed))
+        cost, age = SAMPLE_COST * (len(self._processes) + 2), pace.tick
         while not pace.is_due(age, cost, self._use((after + age) * speed) - before):
             age = max(age + pace.tick, 1.5 * age)
-        return after + age
+        # A trace has only a job's mean CPU use, but jobs that allocate at the same moment must share the cores.
+        growth, most = self._use((after + age) * speed) - before, pace.burst * age
+        return after + age * min(most / max(growth, 1), 1)

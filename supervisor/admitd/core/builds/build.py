@@ -27,6 +27,7 @@ class Branch(Struct, kw_only=True):
     age: float = 0  # the time that it has run
     integral: float = 0  # of its use over that time
     idle: float = 0  # for how much of that time it has now used no CPU
+    rise: int = 0  # between the last two samples, and so what it may take before the next
     plateau: int = 0
     flat: float = 0  # and for how much it has not grown past `plateau`
     held_since: float | None = None
@@ -46,10 +47,12 @@ class Build:
         self.branches: dict[int, Branch] = {}  # by pid, oldest first
         self.rest = 0  # the job's memory outside these branches
         self.demand = 0  # what the job uses, with what its running branches are expected to take
+        self.slack = 0  # how much it may grow before that could change which branches run
         self._kind_of, self.estimator = kind_of, estimator
         self._room = Room.fixed(0, 0, 0)
         self._use = 0
         self._spare = 0  # what is left of its share for new branches
+        self._wary_until = now  # until then, no more branches work at once than there are cores
         self._sampled = now
         self._moved = now  # when a branch last ended, or was let go out of turn
 
@@ -102,7 +105,7 @@ class Build:
         held = {branch.usage.pid for branch in self.held}
         starting = sum(branch.runnable and branch.pid not in self.branches for branch in seen.branches)
         is_crowded = held or starting * self._guess > self._spare
-        if is_crowded and len(held) + starting > max(self._room.cores, 2):
+        if is_crowded and len(held) + starting >= max(self._room.cores, 2):
             held.update(seen.drivers)
         return frozenset(held)
 
@@ -138,29 +141,37 @@ class Build:
         estimates = {kind: self._estimate(kind) for kind in {branch.kind for branch in branches}}
         reaches = {kind: self._reach(kind, largest) for kind in estimates}
         claims, wants = [], []
-        is_doubtful = any(0 < self._learned(branch) < branch.peak for branch in branches)  # all may have grown
-        for place, branch in enumerate(branches):
+        expected = [self._learned(branch) for branch in branches]
+        if any(0 < size < branch.peak for size, branch in zip(expected, branches, strict=True)):
+            expected = [0] * len(branches)  # all may have grown
+        usual = {kind: self._usual(kind) for kind in estimates if self._history(kind).runs}
+        for place, (branch, learned) in enumerate(zip(branches, expected, strict=True)):
             (reach, least), mean = reaches[branch.kind], estimates[branch.kind].mean
             # The small ones keep the order in which their driver started them.
             due = reach + place if branch.use <= TUNING.smallest else 0
-            if not is_doubtful and (learned := self._learned(branch)):
-                usual = self._usual(branch.kind)
-                reach, mean = max(learned, least), learned * usual.mean // usual.peak
+            if learned:
+                reach, mean = max(learned, least), learned * usual[branch.kind].mean // usual[branch.kind].peak
             need = reach - branch.use * (not due)
             claims.append(Claim(UNSURE, due or need, need, place, branch.use))
             wants.append(max(mean - branch.use, 0))
         claims.sort()
         order, promised = Order(claims), 0
         self._spare = free - max(order.kept.size, margin) - sum(wants)
-        unknown = sum(not estimates[branch.kind].peak for branch in branches)
-        places = room.cores if self._spare < 0 or unknown * BUILDS.unknown > room.share else len(claims)
+        self.slack = max(free - max(order.kept.size, margin), margin)
+        unknown = sum(self._history(branch.kind).longest < BUILDS.probe for branch in branches)
+        if self._spare < 0:
+            self._wary_until = now + BUILDS.wary
+        places = room.cores if now < self._wary_until or unknown * BUILDS.unknown > room.share else len(claims)
         for claim in claims:
             branch = branches[claim.id]
             step = 0 if branch.held_since is None else BUILDS.step
             if claim is claims[0]:
                 runs = self._may_lead(branch, step, now)
             else:
-                runs = places > 0 and step <= free - max(order.kept_before(claim).size, margin) - promised
+                runs = (
+                    places > 0
+                    and max(step, branch.rise) <= free - max(order.kept_before(claim).size, margin) - promised
+                )
                 promised += wants[claim.id] * runs
             runs |= branch.use < branch.spared or not branch.usage.holdable
             if runs != (branch.held_since is None):
@@ -245,6 +256,7 @@ class Build:
     def _note(self, branch: Branch, usage: BranchUsage, passed: float) -> None:
         is_active = usage.runnable or usage.cpu != branch.usage.cpu or usage.memory > branch.use
         branch.idle = 0 if is_active else branch.idle + passed
+        branch.rise = max(usage.memory - branch.use, 0)
         branch.usage, branch.age, branch.flat = usage, branch.age + passed, branch.flat + passed
         branch.integral += usage.memory * passed
         if usage.memory > branch.plateau * (1 + TUNING.rise) + TUNING.noise:

@@ -42,9 +42,9 @@ class Governor:
         self.bursts_until = 0.0  # a driver is starting branches for which there is no room
 
     @property
-    def is_alert(self) -> bool:
-        """A build holds branches, or could fill its room between two calm looks at the host."""
-        return any(each.held or each.is_near for each in self._jobs.values())
+    def slack(self) -> int | None:
+        """The least of those builds that hold branches, or could fill their room between two calm looks at the host."""
+        return min((each.build.slack for each in self._jobs.values() if each.held or each.is_near), default=None)
 
     def observe(self, samples: Mapping[int, Usage], now: float) -> Mapping[int, Usage]:
         """Call before the guard. Returns the samples for it, without the memory that no job is to be stopped for."""

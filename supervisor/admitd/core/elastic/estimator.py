@@ -1,8 +1,8 @@
 """What to expect of a job, from its own earlier runs, from its relatives' runs, and from its running siblings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 from admitd.core.elastic.kinds import Kind, Lineage
@@ -20,7 +20,7 @@ class Basis(StrEnum):
 class Estimate(NamedTuple):
     basis: Basis
     peak: int  # the most that it is expected to reach; 0 if nothing tells
-    mean: int  # what it needs on average, and is admitted by
+    mean: int  # what it is admitted by: between its typical use and its peak
     seconds: float | None = None  # None if nothing shows that it ends
     longest: float = 0
     cores: float = 0
@@ -46,13 +46,15 @@ class Sighting(NamedTuple):
     kind: Kind
     reserved: int
     shown: int  # its peak when its use was last flat; 0 if it never was
-    outgrown: bool
+    outgrown: bool  # it has passed its present estimate
+    mislearned: bool  # it started with a learned size, and has left that behind
 
 
 class _Siblings(NamedTuple):
     shown: int = 0
     typical: int = 0
     outgrown: bool = False
+    mislearned: bool = False
     running: int = 0
     settled: int = 0
 
@@ -69,6 +71,19 @@ def with_margin(peak: int) -> int:
 def ahead(use: int) -> int:
     """The reservation that lets this much use go on."""
     return use + max(int(use * TUNING.lead), TUNING.smallest)
+
+
+def starting_size(peak: int, trace: Sequence[int], seconds: float) -> int:
+    """What to admit a job like this one by: its peak if that comes at once, and its typical use if it comes last.
+
+    Starting with less than the peak gains only the time until the peak. After that the job may have to pause, and
+    holds its memory for nothing. So a brief job is always admitted by its peak.
+    """
+    if not trace or seconds <= TUNING.time_classes[0]:
+        return ahead(peak)
+    typical, high = max(ahead(median_low(trace)), fmean(trace) * TUNING.mean_share), max(trace) * TUNING.near_peak
+    before_peak = next(index for index, use in enumerate(trace) if use >= high) / len(trace)
+    return int(before_peak * typical + (1 - before_peak) * ahead(peak))
 
 
 def factor_after(completed: int) -> float:
@@ -91,14 +106,17 @@ class Estimator:
         self._siblings: dict[int, _Siblings] = {}
         self._by_key: dict[int, Estimate] = {}  # remembered until the evidence changes
 
-    def estimate(self, kind: Kind, default: int, pool: int, shown: int = 0) -> Estimate:
-        """`shown` is the job's own peak on a plateau, which replaces a learned size that it has outgrown."""
+    def estimate(self, kind: Kind, default: int, pool: int, shown: int = 0, reached: int = 0) -> Estimate:
+        """`reached` is the job's own peak so far, and `shown` its peak on a plateau. Either can void a learned size."""
         own = next((key for key in (*kind.exact, kind.verbatim) if key in self.histories), None)
         learned = None if own is None else self._by_key.get(own) or self._learned(own, everyday=kind.everyday)
-        if learned and shown <= learned.holds_until and any(run.complete for run in self.histories[own or 0].runs):
+        if learned and any(run.complete for run in self.histories[own or 0].runs):
             siblings, relatives = self._siblings.get(kind.closest or 0), self.histories.get(kind.closest or 0)
-            doubtful, overshoot = bool(siblings and siblings.outgrown), relatives.overshoot if relatives else 0
-            return learned._replace(doubtful=doubtful, overshoot=overshoot) if doubtful or overshoot else learned
+            doubtful = bool(siblings and (siblings.outgrown or siblings.mislearned))
+            overshoot = relatives.overshoot if relatives else 0
+            judged = learned._replace(doubtful=doubtful, overshoot=overshoot) if doubtful or overshoot else learned
+            if reached <= judged.holds_until:
+                return judged
         found = (
             _EVERYDAY
             if kind.everyday
@@ -106,7 +124,7 @@ class Estimator:
         )
         if shown > found.peak / TUNING.margin:
             found = found._replace(peak=_reach(shown, TUNING.factor_unseen, pool), short=False)
-        if learned and learned.peak >= found.mean and shown <= learned.peak:
+        if learned and learned.peak >= found.mean and reached <= learned.peak:
             return learned._replace(peak=max(learned.peak, found.peak))  # runs that were cut short give a lower bound
         return found._replace(short=False) if learned and not learned.short else found
 
@@ -117,10 +135,12 @@ class Estimator:
                 groups.setdefault(key, []).append(each)
         earlier, self._siblings = self._siblings, {}
         for key, group in groups.items():
-            _, reserved, shown, outgrown = zip(*group, strict=True)
+            _, reserved, shown, outgrown, mislearned = zip(*group, strict=True)
             settled = [size for size in shown if size]
             typical = ahead(median_low(settled)) if settled else median_low(reserved)
-            self._siblings[key] = _Siblings(max(shown), typical, any(outgrown), len(group), len(settled))
+            self._siblings[key] = _Siblings(
+                max(shown), typical, any(outgrown), any(mislearned), len(group), len(settled)
+            )
         for key in earlier.keys() | groups.keys():
             if earlier.get(key) != self._siblings.get(key):
                 self._by_key.pop(key, None)
@@ -230,9 +250,13 @@ class Estimator:
         runs = history.runs
         times = [run.seconds for run in runs if run.seconds is not None]
         seconds = median_low(times) if times else None
+        peak = _reach(max(history.largest, siblings.shown), factor_after(history.completed), pool)
+        # Brief jobs grow too fast to be paused on the spot. If their sizes have changed, a crowd of them takes turns.
+        is_brief = seconds is not None and seconds <= TUNING.time_classes[0]
+        doubtful |= is_brief and siblings.mislearned and siblings.running * peak > pool
         return Estimate(
             Basis.RELATIVES,
-            _reach(max(history.largest, siblings.shown), factor_after(history.completed), pool),
+            peak,
             mean=median_low(run.mean for run in runs),
             seconds=seconds,
             longest=history.longest,

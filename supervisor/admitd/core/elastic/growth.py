@@ -1,10 +1,11 @@
 """Who may start, who may grow and who must pause, so that every job can finish.
 
 Jobs with an expected peak stand in the finishing order. Jobs of unknown size are probing: they use only what that order
-leaves, and most of that is kept for the largest of them.
+leaves, and most of that is kept for the largest of them. The oldest jobs on their first rise have a head start: room is
+kept for them from new requests, and they are not paused for a peak that is only assumed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from math import inf
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Cause(StrEnum):
     FULL = "full"  # the memory is not there
     KEPT = "kept"  # it is kept for another job to reach its expected peak
     PROBING = "probing"  # it is kept for the largest job of unknown size
-    UNPROVEN = "unproven"  # it is kept in case the estimates from relatives are too low
+    RISING = "rising"  # it is kept for running jobs that have not yet grown to their expected use
     PEAK = "peak"  # the request could not reach its own expected peak
     PAUSED = "paused"  # a paused job waits for it
 
@@ -44,12 +45,15 @@ class Ruling(NamedTuple):
 
 class _Snapshot(NamedTuple):
     order: Order
+    learned: Order  # the same, with no room kept for a peak that is only assumed
     claims: dict[int, Claim]  # by group
     leader: Member | None  # the largest of the probing members
     probing: int  # what those hold together
-    unproven: int  # what is held by growing jobs that have no learned size
-    owed: int  # what jobs that are still growing lack to their expected mean
+    rising: dict[int, int]  # the jobs on their first rise with no learned size, each with what the older ones hold
+    unbounded: int  # what the probing ones among those hold
+    owed: int  # what the members lack to their expected use
     lasting: int  # what is held by work that is not expected to end
+    held: int  # and by all
 
 
 class Growth:
@@ -88,7 +92,7 @@ class Growth:
 
     def reachable(self, free: int) -> int:
         """What is free once all has ended that is expected to."""
-        return free + sum(member.held for member in self.members.values()) - self._now().lasting
+        return free + self._now().held - self._now().lasting
 
     def obstacle(self, size: int, estimate: Estimate, free: int, time: float) -> Obstacle | None:
         """What keeps a request from starting with `size` reserved."""
@@ -97,12 +101,13 @@ class Growth:
         if not self._elastic and size >= estimate.peak > 0:
             return None
         now, probing = self._now(), estimate.peak == 0
-        free -= now.owed
+        is_guess = estimate.basis is not Basis.LEARNED and size != estimate.peak and not estimate.short
+        free -= now.owed + is_guess * min(now.unbounded, self._head_start(free) // 2)
         rank, need = LASTING if probing else rank_of(estimate), max(estimate.reach - size, 0)
         claim = Claim(rank, due_of(estimate, time), need, _LAST, size)
         kept = now.order.kept_before(claim)
         if size > free - kept.size:
-            return Obstacle(Cause.KEPT, size, free - kept.size, kept.id)
+            return Obstacle(Cause.KEPT if kept.size else Cause.RISING, size, free - kept.size, kept.id)
         if estimate.reach > (room := free + now.order.returned_before(claim)):
             peak = min(estimate.reach, self.reachable(free))
             if peak > room:
@@ -112,10 +117,6 @@ class Growth:
             room -= self._kept_for_leader(room).size
             if (added := min(size, now.leader.held)) > room:  # a larger newcomer would take the leader's place
                 return Obstacle(Cause.PROBING, added, room, now.leader.id)
-        if now.unproven and estimate.basis is not Basis.LEARNED and size < estimate.peak and not estimate.short:
-            room = int((free + now.unproven) * TUNING.unproven_share) - now.unproven
-            if size > room:
-                return Obstacle(Cause.UNPROVEN, size, room)
         # Work of this request's class can come and go freely if even its end would not let a paused job go on.
         turnover = now.order.returned_before(claim._replace(due=inf, need=_LAST)) + size
         for member in self.paused.values():
@@ -168,7 +169,7 @@ class Growth:
             elif member.paused is not None:  # with less, it would soon be paused again
                 step = max(ahead(use), min(int(use * (1 + TUNING.step)), member.estimate.reach))
             # Room that is spread over many siblings lets none of them finish, so those that are ahead take their fill.
-            wanted = max(step, largest[member.kind.closest] if member.probing else member.estimate.mean)
+            wanted = max(step, largest[member.kind.closest] if member.probing else member.expected)
             size = min(step if member.rank == LASTING else wanted, member.held + obstacle.available)
             if size < (use if member.paused is None else step):
                 size = member.reserved
@@ -186,7 +187,20 @@ class Growth:
 
     def _room_of(self, member: Member, free: int, probing: int) -> Obstacle:
         now = self._now()
-        kept = now.order.kept_before(self._place(member))
+        obstacle = self._room_in(now.order, member, free, probing)
+        size = self._head_start(free) - 2 * now.rising[member.id] if member.id in now.rising else member.drifts_to
+        if size <= member.held:
+            return obstacle
+        room = min(size - member.held, self._room_in(now.learned, member, free, probing).available)
+        return obstacle._replace(available=max(obstacle.available, room))
+
+    def _head_start(self, free: int) -> int:
+        """The room in which the oldest rising jobs may each double."""
+        return int((free + self._now().held) * TUNING.head_start)
+
+    def _room_in(self, order: Order, member: Member, free: int, probing: int) -> Obstacle:
+        now = self._now()
+        kept = order.kept_before(self._place(member))
         room = free - kept.size
         if member.probing and now.leader and member.group != now.leader.group:
             for_leader = self._kept_for_leader(room, probing)
@@ -238,26 +252,37 @@ class Growth:
 
     def _now(self) -> _Snapshot:
         if self._snapshot is None:
-            claims: dict[int, Claim] = {}
-            leader, probing, unproven, owed, lasting = None, 0, 0, 0, 0
-            for member in self.members.values():
-                held = member.held
-                if member.is_growing and not member.shown:
-                    owed += max(member.estimate.mean - held, 0) if member.estimate.peak else 0
-                    unproven += held if member.estimate.basis is not Basis.LEARNED else 0
-                if member.rank == LASTING:
-                    lasting += held
-                elif member.probing:
-                    probing += held
-                    leader = member if leader is None or member.use > leader.use else leader
-                else:
-                    need = 0 if member.fixed else max(member.estimate.reach - held, 0)
-                    claim = Claim(member.rank, member.due if member.rank < UNSURE else inf, need, member.group, held)
-                    if other := claims.get(member.group):
-                        claim = max(claim, other)._replace(need=need + other.need, held=held + other.held)
-                    claims[member.group] = claim
-            self._snapshot = _Snapshot(Order(claims.values()), claims, leader, probing, unproven, owed, lasting)
+            self._snapshot = _take_snapshot(self.members.values())
         return self._snapshot
+
+
+def _take_snapshot(members: Iterable[Member]) -> _Snapshot:
+    """`members` are in the order of their grants."""
+    claims: dict[int, Claim] = {}
+    rising: dict[int, int] = {}
+    learned: set[int] = set()  # groups
+    leader, probing, risen, unbounded, owed, lasting, total = None, 0, 0, 0, 0, 0, 0
+    for member in members:
+        total += (held := member.held)
+        owed += member.owed
+        if member.guessed and member.is_growing and not member.shown:
+            rising[member.id], risen, unbounded = risen, risen + held, unbounded + held * member.probing
+        if member.rank == LASTING:
+            lasting += held
+        elif member.probing:
+            probing += held
+            leader = member if leader is None or member.use > leader.use else leader
+        else:
+            need = 0 if member.fixed else max(member.estimate.reach - held, 0)
+            claim = Claim(member.rank, member.due if member.rank < UNSURE else inf, need, member.group, held)
+            if other := claims.get(member.group):
+                claim = max(claim, other)._replace(need=need + other.need, held=held + other.held)
+            claims[member.group] = claim
+            if member.estimate.basis is Basis.LEARNED:
+                learned.add(member.group)
+    order = Order(claims.values())
+    sure = order if len(learned) == len(claims) else Order(claims.values(), only=learned)
+    return _Snapshot(order, sure, claims, leader, probing, rising, unbounded, owed, lasting, total)
 
 
 def _worth_waiting(paused: Member, other: Member, waited: float) -> float:

@@ -1,11 +1,10 @@
 """Applies the policy to the running jobs at each sample: reservations, pauses, paging out and, last, eviction."""
 
 from collections.abc import Mapping
-from statistics import fmean, median_low
 
 from admitd.core.effects import Changed, Learned, PageOut, Pause, Resume
 from admitd.core.elastic.ceilings import Ceilings
-from admitd.core.elastic.estimator import ahead
+from admitd.core.elastic.estimator import ahead, starting_size
 from admitd.core.elastic.growth import Cause, Obstacle, Ruling
 from admitd.core.elastic.member import Member
 from admitd.core.elastic.paging import Paging
@@ -50,7 +49,7 @@ class Guard:
         for job in jobs:
             if member := members.get(job.id):
                 if not member.fixed:
-                    member.estimate = self._memory.estimate(job, member.shown)
+                    member.estimate = self._memory.estimate(job, member.shown, member.peak)
                 self._memory.recount(job)
                 if job.parent is not None and job.elastic and (short := ahead(member.use) - member.reserved) > 0:
                     loan = self._memory.borrow(job, min(short, self._memory.lendable(job, member.estimate)))
@@ -112,10 +111,7 @@ class Guard:
             return
         complete = outcome is Outcome.SUCCEEDED or (outcome is Outcome.UNKNOWN and not attempt.supervised)
         seconds, kind = attempt.ran_for(now), self._memory.kind_of(job)
-        # A brief job is admitted by its peak: sharing its first seconds would gain little, and pause it often.
-        mean, trace = ahead(attempt.peak), attempt.trace
-        if complete and trace and seconds > TUNING.time_classes[0]:
-            mean = max(ahead(median_low(trace)), int(fmean(trace) * TUNING.mean_share))
+        mean = starting_size(attempt.peak, attempt.trace if complete else [], seconds)
         if outcome in FOR_MEMORY and attempt.peak > 0.9 * self._registry.policy.pool:
             kind = kind._replace(lineage=())  # or one runaway would make its relatives wait for an empty pool
         by_itself = complete or outcome is Outcome.FAILED

@@ -19,6 +19,7 @@ class Member(Struct, kw_only=True):
     estimate: Estimate
     group: int  # those of one group wait for each other, so they end together and are paused together
     fixed: bool = False
+    guessed: bool = False  # it started without a learned size
     lasting: bool = False  # its end is not to be relied on: it waits for nested work, or is known to last
     leftover: bool = False  # it is counted at its use, with nothing reserved beyond that
     least: int = 0  # its reservation never falls below this
@@ -50,6 +51,21 @@ class Member(Struct, kw_only=True):
         return max(self.reserved, self.use)
 
     @property
+    def expected(self) -> int:
+        """The use that it should soon have. A job that has been there, and has fallen back, may stay low for long."""
+        has_fallen = self.use < TUNING.near_peak * self.peak and self.peak >= TUNING.near_peak * self.estimate.mean
+        return 0 if has_fallen else self.estimate.mean
+
+    @property
+    def owed(self) -> int:
+        """What it lacks to its expected use. That room is kept from new requests."""
+        if self.estimate.basis is Basis.LEARNED:
+            is_awaited = not self.fixed and self.rank != LASTING
+        else:
+            is_awaited = self.estimate.peak > 0 and self.is_growing and not self.shown
+        return max(self.expected - self.held, 0) if is_awaited else 0
+
+    @property
     def is_past_reservation(self) -> bool:
         """A leftover reserves nothing beyond its use, so a small rise does not count."""
         return self.use + self.swapped > self.reserved + TUNING.smallest * self.leftover
@@ -58,13 +74,19 @@ class Member(Struct, kw_only=True):
     def probing(self) -> bool:
         """Nothing tells how large it will get."""
         estimate = self.estimate
-        is_doubted = estimate.doubtful and estimate.basis is not Basis.LEARNED and not self.shown
+        is_doubted = estimate.doubtful and not self.shown
         is_doubted = is_doubted and not self.is_flat_for(TUNING.trim_after)
         return not self.fixed and self.rank != LASTING and (self.peak >= estimate.holds_until or is_doubted)
 
     @property
     def is_growing(self) -> bool:
         return not (self.fixed or self.rank == LASTING or self.is_flat_for(TUNING.trim_after))
+
+    @property
+    def drifts_to(self) -> int:
+        """The use up to which it is still on the level that it had reached."""
+        level = max(self.shown, 0 if self.is_growing else self.plateau)
+        return 0 if self.rank == LASTING else int(level * (1 + TUNING.drift))
 
     @property
     def is_working(self) -> bool:
@@ -76,7 +98,8 @@ class Member(Struct, kw_only=True):
 
     @property
     def sighting(self) -> Sighting:
-        return Sighting(self.kind, self.reserved, self.shown, self.peak >= self.estimate.holds_until > 0)
+        mislearned = not self.guessed and self.estimate.basis is not Basis.LEARNED
+        return Sighting(self.kind, self.reserved, self.shown, self.peak >= self.estimate.holds_until > 0, mislearned)
 
     def is_flat_for(self, seconds: float) -> bool:
         return self.flat >= seconds and self.flat >= self.age * TUNING.flat_share
@@ -112,7 +135,8 @@ class Member(Struct, kw_only=True):
         """What stays reserved for it however little it uses. `contended` says that others want the room."""
         estimate = self.estimate
         if estimate.basis is Basis.LEARNED and self.rank != LASTING:
-            return estimate.mean if contended else estimate.peak
+            # What it gives up is still `owed`: running jobs may grow into that room, and new requests may not.
+            return estimate.peak if not contended else estimate.mean if self.sampled is None else 0
         if self.settled or self.leftover:
             return 0
         if estimate.basis is Basis.RELATIVES and not self.probing:

@@ -1,7 +1,7 @@
 """The banker's rule: an order in which each job can reach its peak, with what is free and what those before it free."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 
@@ -23,12 +23,13 @@ class Kept(NamedTuple):
 
 
 class Order:
-    def __init__(self, claims: Iterable[Claim]) -> None:
+    def __init__(self, claims: Iterable[Claim], only: Container[int] | None = None) -> None:
+        """With `only`, the other claims have their places, but no room is kept for them."""
         self._claims = sorted(claims)
         self._returned, self._kept = [0], [Kept()]  # for each place: by and for the claims before it
         returned, kept = 0, Kept()
         for _, _, need, id, held in self._claims:
-            if need - returned > kept.size:
+            if need - returned > kept.size and (only is None or id in only):
                 kept = Kept(need - returned, id)
             returned += held
             self._returned.append(returned)

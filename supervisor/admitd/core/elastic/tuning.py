@@ -16,7 +16,8 @@ class Tuning(NamedTuple):
     smallest: int = 16 * MIB  # the least that is reserved for a job, and the least that a reservation grows by
     factor_unseen: float = 2.5  # a job may reach this many times the largest seen of its kind, before any has ended
     factor_seen: float = 1.2  # what that factor falls toward as more of them end
-    mean_share: float = 0.85  # a long job is admitted by its median use, but by no less than this share of its mean
+    mean_share: float = 0.85  # a job's typical use is its median, but no less than this share of its mean
+    near_peak: float = 0.85  # use from this share of a peak counts as being at that peak
     alike_from: int = 3  # so many similar runs of a program are evidence about any of its subcommands
     fading: float = 0.98  # each run of a kind shrinks its largest peak and its longest time by this
 
@@ -31,11 +32,12 @@ class Tuning(NamedTuple):
     step: float = 1 / 2  # a paused job is resumed when it can grow by this share, or to its expected peak
     rise: float = 0.05  # a rise of this share, plus `noise`, counts as growth
     noise: int = MIB // 8
+    drift: float = 0.15  # a job that had stopped growing may rise by this share before assumed peaks hold it back
     flat_share: float = 0.25  # use counts as flat when it has not grown for this share of the job's age,
     trim_after: float = 0.3  # and for this long before a guessed reservation is given to others,
     settle_after: float = 10.0  # or for this long before its size is evidence about its kind
     unknown_share: float = 0.6  # the share of their room that one of the jobs of unknown size is assumed to need
-    unproven_share: float = 0.7  # how far growing jobs without a learned size may fill their room
+    head_start: float = 0.5  # the share of all room in which the oldest jobs without a learned size may double
     small_share: float = 1 / 8  # jobs that hold less than this share of a job's use are hardly worth its pause
     time_classes: tuple[float, ...] = (30, 900)  # a job relies only on the end of jobs in its class or a shorter one
     overdue: float = 3.0  # a job is far past its time after this many times the longest run, plus the pause limit

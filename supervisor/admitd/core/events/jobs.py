@@ -167,7 +167,8 @@ class Reported(Event, frozen=True):
             return
         attempt.exit_code, attempt.signal = (None, self.signal) if self.signal else (self.exit_code, None)
         attempt.exec_failed, attempt.interrupted, attempt.ended_unseen = self.exec_failed, self.interrupted, self.ended
-        attempt.peak = best_peak(attempt.peak, min(self.max_rss, job.fixed or self.max_rss))
+        if self.max_rss <= (job.fixed or self.max_rss):  # a figure past its limit counts mapped files
+            attempt.peak = best_peak(attempt.peak, self.max_rss)
         if self.had_nested:
             attempt.cpu = attempt.io_read = attempt.io_written = 0
         attempt.cpu = max(attempt.cpu, self.cpu)

@@ -46,9 +46,9 @@ def cause_of_kill(*, elastic: bool, own: OomCounts | None, shared: OomCounts, un
 def verdict(job: Job, cause: Cause, pool: int) -> Verdict:
     if cause is Cause.OWN_LIMIT:
         return over_limit(job, pool)
-    if cause is Cause.BACKSTOP and job.attempt.peak > 0.9 * pool:
+    if cause is Cause.BACKSTOP and _peak(job) > 0.9 * pool:
         return over_pool(job, pool)
-    figures = f"with a measured peak of {format_size(job.attempt.peak)} and {format_size(job.grant.reserved)} reserved"
+    figures = f"with a measured peak of {format_size(_peak(job))} and {format_size(job.grant.reserved)} reserved"
     if cause is Cause.BACKSTOP:
         reason = f"killed at the backstop, the kernel's limit on all elastic jobs together, {figures}"
         return Verdict(Outcome.EVICTED, f"{reason}. Run it again with --retry 1, or reserve its room with -m")
@@ -60,12 +60,12 @@ def verdict(job: Job, cause: Cause, pool: int) -> Verdict:
 def over_limit(job: Job, pool: int) -> Verdict:
     lent = " (the rest was lent to nested jobs)" if job.grant.reserved < (job.fixed or 0) else ""
     limit = job.fixed or job.grant.reserved
-    advice = f"Raise it, as in -m {_twice(max(limit, job.attempt.peak), pool)}, or leave -m out to let it grow"
+    advice = f"Raise it, as in -m {_twice(max(limit, _peak(job)), pool)}, or leave -m out to let it grow"
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit of {format_size(min(limit, job.grant.reserved))}{lent}, "
-        f"with a peak of {format_size(job.attempt.peak)}{_largest_branch(job)}. "
-        f"{advice if max(limit, job.attempt.peak) < pool else _PAST_POOL}",
+        f"with a peak of {format_size(_peak(job))}{_largest_branch(job)}. "
+        f"{advice if max(limit, _peak(job)) < pool else _PAST_POOL}",
     )
 
 
@@ -73,16 +73,21 @@ def over_pool(job: Job, pool: int) -> Verdict:
     return Verdict(
         Outcome.MEMORY_LIMIT,
         f"stopped at its memory limit, the whole {format_size(pool)} pool, "
-        f"with a peak of {format_size(job.attempt.peak)}{_largest_branch(job)}. {_PAST_POOL}",
+        f"with a peak of {format_size(_peak(job))}{_largest_branch(job)}. {_PAST_POOL}",
     )
 
 
 def evicted(job: Job, why: str, pool: int) -> Verdict:
     return Verdict(
         Outcome.EVICTED,
-        f"evicted at a peak of {format_size(job.attempt.peak)}, as the job whose loss cost the least work, because "
-        f"{why}. Run it again with --retry 1, or reserve its room, as in -m {_twice(job.attempt.peak, pool)}",
+        f"evicted at a peak of {format_size(_peak(job))}, as the job whose loss cost the least work, because "
+        f"{why}. Run it again with --retry 1, or reserve its room, as in -m {_twice(_peak(job), pool)}",
     )
+
+
+def _peak(job: Job) -> int:
+    """The recorded peak is the command's, and leaves out what its leftovers have taken since."""
+    return max(job.attempt.peak, job.attempt.use)
 
 
 def _largest_branch(job: Job) -> str:

@@ -100,6 +100,7 @@ class Memory(Resource):
             estimate=(estimate := self.estimate(job)),
             group=min(each.id for each in (job, *partners)),
             fixed=not job.elastic,
+            guessed=estimate.basis is not Basis.LEARNED,
             leftover=job.attempt.leftover,
             least=0 if job.attempt.leftover else min(job.least, self.capacity(None)),
             rank=rank_of(estimate),
@@ -127,10 +128,10 @@ class Memory(Resource):
 
     # Sizes
 
-    def estimate(self, job: Job, shown: int = 0) -> Estimate:
+    def estimate(self, job: Job, shown: int = 0, reached: int = 0) -> Estimate:
         """It is made anew at each look, so a waiting job learns from siblings that start or end meanwhile."""
         policy = self.registry.policy
-        found = self.estimator.estimate(self.kind_of(job), policy.default, policy.pool, shown)
+        found = self.estimator.estimate(self.kind_of(job), policy.default, policy.pool, shown, reached)
         if not policy.quotas:
             return found
         # No room is kept for it beyond its quota.
@@ -250,9 +251,11 @@ def explain(obstacle: Obstacle) -> Blocker:
         case Cause.PROBING:
             message = f"needs {needed}, and {left} is left beside the room kept for execution {other}, of unknown size"
             remedy = f"execution {other} ends or stops growing, or other jobs release memory"
-        case Cause.UNPROVEN:
-            message = f"needs {needed}, and {left} is left beside the room kept for new jobs that are still growing"
-            remedy = "those jobs end or stop growing"
+        case Cause.RISING:
+            message = (
+                f"needs {needed}, and {left} is left beside the room kept for running jobs that are expected to grow"
+            )
+            remedy = "those jobs end, stop growing or release memory"
         case Cause.PEAK:
             message = f"is expected to reach {needed}, and only {left} is free or held by jobs that end before it"
             remedy = "running jobs release memory"
