@@ -45,3 +45,35 @@ def test_stopping_only_its_leftovers_changes_no_result(service, ada):
     ada.reaches(execution["id"], "RELEASED")
     ada.admit("run", "--", "false", status=1)  # by its end, the manager's earlier signals have been heard
     assert ada.show(execution["id"])["outcome"] == "succeeded"
+
+
+@pytest.mark.parametrize("script", [TIDY, "touch /tmp/tidy; exec sleep 600"])
+def test_a_stop_while_no_daemon_runs_does_not_settle_a_key(service, ada, script):
+    script = f"[ -e /tmp/resumed ] && exec rm /tmp/resumed; {script}"
+    caller, execution = started(ada, "run", "--key", f"away-{len(script)}", script=script)
+    bystander = ada.start("run", "--name", "bystander", "--", "sh", "-c", "until rm /tmp/go; do sleep 0.05; done")
+    ada.running("bystander")
+    service.sh("systemctl stop admitd.socket admitd.service")
+    try:
+        service.sh(f"systemctl stop {execution['unit']}; journalctl --sync")
+    finally:
+        service.sh("systemctl start admitd.socket admitd.service")
+    assert caller.wait().returncode != 0
+    ended = ada.reaches(execution["id"], "RELEASED")
+    assert ended["outcome"] == "stopped" and "service manager" in ended["reason"]
+    ada.sh("touch /tmp/resumed /tmp/go")
+    ada.admit("resume", execution["id"])
+    assert bystander.wait().returncode == 0
+
+
+def test_nor_does_one_while_no_private_daemon_runs(service, solo):
+    caller, execution = started(solo, "run", "--key", "away")
+    pid = solo.json("status")["pid"]
+    solo.sh(f"kill -STOP {caller.pid}; kill -KILL {pid}")  # a caller that runs would start the next daemon at once
+    try:
+        solo.sh(["systemctl", "--user", "stop", execution["unit"]])
+        service.sh("journalctl --sync")
+    finally:
+        solo.sh(f"kill -CONT {caller.pid}")
+    assert caller.wait().returncode == 125
+    assert stopped_with_0(solo, execution["id"])

@@ -91,7 +91,10 @@ class Daemon:
             self.workspaces.track(job)
             if job.state in BOUND:
                 self.watch.follow(job, adopted=True)
-        self._take_over_stops([job for job in jobs if job.state in BOUND])
+        bound = [job for job in jobs if job.state in BOUND]
+        scopes = [job.attempt.unit for job in bound if not job.detached and job.boot_id == processes.boot_id()]
+        engine.backend.recall_stops([scope for scope in scopes if scope])
+        self._take_over_stops(bound)
         for job in jobs:
             self._take_over(job)
         engine.send(Configured(engine.core.policy))

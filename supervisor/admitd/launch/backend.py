@@ -101,6 +101,10 @@ class Backend(Protocol):
         """`handler` gets each scope that the service manager is told to stop, as by `systemctl stop`."""
         return
 
+    def recall_stops(self, scopes: list[str]) -> None:
+        """That handler is also to get those of these scopes that were stopped before this daemon started."""
+        return
+
     async def hear_stops(self) -> None:
         """Returns when that handler has had every stop that the manager has begun."""
         return

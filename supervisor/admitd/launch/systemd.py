@@ -16,7 +16,7 @@ from admitd.core.job.request import Request
 from admitd.core.quantities import MIB
 from admitd.host import cgroups, disks, processes
 from admitd.host.files import try_read
-from admitd.launch import detect, properties
+from admitd.launch import detect, past_stops, properties
 from admitd.launch.backend import Backend, HostFailure, KeeperFiles, ManagerBusy, execution_of
 from admitd.launch.manager import Manager, ManagerError
 from admitd.launch.properties import Properties
@@ -42,6 +42,7 @@ class SystemdBackend(Backend):
         self._scopes_take_oom_policy = True  # until an early systemd 252 says otherwise
         self._swept = self._moved = 0.0
         self._prepared: set[int] = set()  # executions that were given their scope while they waited
+        self._recalling: asyncio.Task[None] | None = None
         self._backstop = 0
         self._slice_counts = self._oom_counts = OomCounts()
         self._backstop_lock = asyncio.Lock()
@@ -204,7 +205,16 @@ class SystemdBackend(Backend):
     def on_stop(self, handler: Callable[[str], None]) -> None:
         self._manager.on_stop = lambda scope: handler(scope) if scope.endswith(f"-{self._tag}.scope") else None
 
+    def recall_stops(self, scopes: list[str]) -> None:
+        async def recall() -> None:
+            for scope in await asyncio.to_thread(past_stops.stopped, self._pid, scopes):
+                self._manager.on_stop(scope)
+
+        self._recalling = asyncio.create_task(recall()) if scopes else None
+
     async def hear_stops(self) -> None:
+        if self._recalling:
+            await asyncio.shield(self._recalling)
         with suppress(ManagerError):
             await self._manager.call("catch_up")
 
