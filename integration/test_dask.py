@@ -126,7 +126,7 @@ def test_jobs_go_to_the_host_that_has_their_resource_and_take_turns_at_it(cluste
     host.daemon.send_signal(signal.SIGHUP)
     eventually(lambda: host.status()["resources"])
     line = 'mkdir "$GPU" && sleep 0.05 && rmdir "$GPU" && echo "$HOST_NUMBER $GPU"'
-    assert finish(cluster.batch("--take", "gpu", "--lock", "a", lines=[line] * 4))[0] == "1 seven\n" * 4
+    assert finish(cluster.batch("--take", "gpu", lines=[line] * 4))[0] == "1 seven\n" * 4
     assert "no resource 'tpu'; it has gpu" in finish(cluster.batch("--take", "tpu", lines=["true"]), 125)[1]
 
 
@@ -310,3 +310,10 @@ def test_what_a_task_leaves_running_lives_on_unless_it_may_not(cluster, hosts):
     assert (kept.outcome, kept.stderr, cleaned.outcome) == ("succeeded", b"late\n", "succeeded")
     assert is_alive(int(kept.stdout)) and not is_alive(int(cleaned.stdout))
     os.kill(int(kept.stdout), signal.SIGKILL)
+
+
+def test_a_lock_is_refused_because_it_would_not_hold_between_hosts(cluster, hosts):
+    assert "--lock" in finish(cluster.batch("--lock", "a", lines=["touch ran"]), 125)[1]
+    with pytest.raises(errors.InvalidRequest, match="--lock"):
+        hosts.submit(["touch", "ran"], lock="a")
+    assert not (cluster.home.work / "ran").exists()

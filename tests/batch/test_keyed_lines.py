@@ -15,6 +15,11 @@ from tests.harness import TIMEOUT, eventually
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
+def is_all_confirmed(site):
+    with closing(sqlite3.connect(site.state / "ledger.db")) as ledger:
+        return "output_with" not in str(ledger.execute("SELECT * FROM executions").fetchall())
+
+
 def is_remembered_as_lost(site):
     """The first line is not run again by itself, fails the next batch, and gives its output when it is resumed."""
     ended = site.show(1)
@@ -103,12 +108,7 @@ def test_a_killed_batch_loses_no_line_that_it_had_printed_or_that_was_silent(dae
     lines = ["echo one", "true"]
     batch = daemon.spawn("batch", "--key", "k", "-j1", jobs(daemon, *lines, "sleep 600"))
     daemon.reaches(3, "ALLOCATED")
-
-    def is_confirmed():
-        with closing(sqlite3.connect(daemon.state / "ledger.db")) as ledger:
-            return "output_with" not in str(ledger.execute("SELECT * FROM executions").fetchall())
-
-    eventually(is_confirmed)
+    eventually(lambda: is_all_confirmed(daemon))
     batch.kill()
     batch.wait(TIMEOUT)
     assert "(2 not run again" in daemon.admit("batch", "--key", "k", jobs(daemon, *lines)).stderr

@@ -8,6 +8,7 @@ from distributed import Client, Future
 
 from admitd.client import request
 from admitd.client.arguments import Args, Options, Text, argv_of, command_of, parameters_of
+from admitd.client.request import absolute
 from admitd.core.errors import InvalidRequest
 from admitd.dask import task
 from admitd.dask.order import Order, Result
@@ -22,6 +23,11 @@ def check(wanted: Json) -> None:
     for name in _OF_ONE_HOST:
         if name in wanted:
             raise InvalidRequest(f"--{name} takes an id, which has a meaning on one host only; leave it out")
+    if wanted.get("lock"):
+        raise InvalidRequest(
+            "--lock holds on one host only, so jobs on two hosts would run at once; to run a batch's lines one at a "
+            "time use -j 1, and for one on each host --take a resource of which each host has one"
+        )
 
 
 class Hosts:
@@ -46,7 +52,7 @@ class Hosts:
         Cancelling the future stops the command, and so does dropping it.
         """
         command = command_of(argv_of(args, shell), None, env or {})
-        folder = os.path.abspath(os.fsencode(cwd or "."))
+        folder = absolute(os.fsencode(cwd or "."))
         return self.send(Order(list(command.argv), folder, dict(command.environment), parameters_of(options)))
 
     def send(self, order: Order) -> "Future[Result]":

@@ -15,6 +15,7 @@ class Order(NamedTuple):
     folder: bytes
     variables: dict[bytes, bytes]  # on top of the worker's own
     wanted: Json  # fields of a request
+    batch: str | None = None  # the Dask client that will confirm that it has printed the output
 
 
 class Result(NamedTuple):

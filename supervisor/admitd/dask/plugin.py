@@ -14,6 +14,7 @@ from admitd.client.session import Session
 from admitd.client.spawning import KeeperServer
 from admitd.core import errors
 from admitd.core.text import from_wire, to_wire
+from admitd.dask.custody import Custody
 from admitd.dask.homes import this_host
 from admitd.dask.order import PLUGIN, Order
 from admitd.keeper.launch import Launch
@@ -62,12 +63,13 @@ class Admission(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Worker) -> None:
         self.worker, self.session, self.keepers = worker, Session(None), KeeperServer()
-        self.host = this_host()
+        self.host, self.custody = this_host(), Custody(worker, self.session)
         self.visits: dict[str, Visit] = {}
         self._waiting: set[Visit] = set()
         self._places = asyncio.Semaphore(MAX_WAITING)
         self._scout: asyncio.Task[None] | None = None
         worker.handlers.update(admitd_plan=self._plan, admitd_stop=self._stop, admitd_host=lambda: self.host)
+        worker.handlers.update(admitd_confirm=self.custody.confirm, admitd_give_up=self.custody.give_up)
 
     async def teardown(self, worker: Worker) -> None:
         tasks = [visit.task for visit in self.visits.values() if visit.task]
@@ -75,6 +77,8 @@ class Admission(WorkerPlugin):  # type: ignore[misc]
             visit.interrupt()
         if tasks:
             await asyncio.wait(tasks, timeout=_ANSWER_WITHIN)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.custody.close(), _ANSWER_WITHIN)
         self.session.close()
         self.keepers.close()
 

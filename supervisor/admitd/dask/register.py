@@ -1,5 +1,6 @@
 """The scheduler's plugin: what must be remembered about a task when it changes workers, or its worker is lost."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,9 +29,10 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
         self._scheduler = scheduler
         self._entries: dict[str, Entry] = {}
         self._stopped_early: dict[str, str] = {}  # tasks whose stop overtook their submission, each with its client
+        self._departures: dict[str, asyncio.Event] = {}  # by client
         self._homes = Homes()
-        for_workers = self.arrive, self.move, self.refuse, self.claim
-        for handler in (self.workers, self.keys, self.started, self.stop, *for_workers):
+        for_workers = self.arrive, self.move, self.refuse, self.claim, self.outlive
+        for handler in (self.workers, self.keys, self.started, self.stop, self.tell, *for_workers):
             scheduler.handlers[f"admitd_{handler.__name__}"] = handler
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
@@ -41,6 +43,8 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         """No further submission of that client's can come."""
         self._stopped_early = {key: each for key, each in self._stopped_early.items() if each != client}
+        if departure := self._departures.pop(client, None):
+            departure.set()
 
     async def close(self) -> None:
         self._homes.close()
@@ -85,6 +89,16 @@ class Register(SchedulerPlugin):  # type: ignore[misc]
             return False
         entry.started_on.append(worker)
         return True
+
+    async def outlive(self, client: str) -> None:
+        """Returns when that client has gone."""
+        if client in self._scheduler.clients:
+            await self._departures.setdefault(client, asyncio.Event()).wait()
+
+    async def tell(self, messages: dict[str, Json]) -> None:
+        """Each goes to its worker, unless that has gone."""
+        send, present = self._scheduler.broadcast, messages.keys() & self._scheduler.workers.keys()
+        await asyncio.gather(*(send(msg=messages[each], workers=[each], on_error="ignore") for each in present))
 
     def started(self, keys: list[str]) -> list[str]:
         return [key for key in keys if key in self._entries and self._entries[key].started_on]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
-from distributed import Reschedule, Worker, get_worker
+from distributed import Reschedule, get_worker
 from distributed.worker_state_machine import SecedeEvent
 
 from admitd.client import aio
@@ -53,12 +53,6 @@ async def run(token: str, order: Order) -> Result:
     finally:
         plugin.leave_queue(visit)
         del plugin.visits[key]
-
-
-async def report_lost(id: int, attempt: int, why: str, dask_worker: Worker) -> None:
-    """For `Client.run`, on the worker that ran this attempt."""
-    parameters = {"id": id, "attempt": attempt, "why": why}
-    await aio.drive(dask_worker.plugins[PLUGIN].session.call("ReportLostOutput", parameters))
 
 
 class _ClaimedRun(CapturedRun):
@@ -164,17 +158,25 @@ class _Attempt:
         raise errors.NeverFits(f"no host can run it. {listed}")
 
     async def _run(self, command: Launch, parameters: Json) -> Result:
-        session = self._plugin.session
+        session, custody, batch = self._plugin.session, self._plugin.custody, self._order.batch
+        if self._once:
+            await custody.report_losses()  # a daemon that was away must know of them before it answers for a key
         streams = subprocess.DEVNULL, subprocess.PIPE, subprocess.PIPE
         job = _ClaimedRun(session.take(), "Admit", parameters, command, self._plugin.keepers, streams)
-        job.new_sink, job.claim = _captures.new, self._claim
+        job.new_sink, job.claim, job.confirms_output = _captures.new, self._claim, batch is not None
         try:
-            return self._result(job, await aio.drive(job.run()))
+            ending = await aio.drive(job.run())
+            if batch and job.pending and not job.has_output():
+                (id, _), job.pending = job.pending, None
+                await custody.confirm(batch, [id])
+            return self._result(job, ending)
         except asyncio.CancelledError:
             if self._claimed and self._visit.stopped:
                 return self._result(job, None)
             raise
         finally:
+            if batch and job.pending:
+                custody.hold(batch, *job.pending)
             session.give_back(job.link)
             for file in job.captured.values():
                 file.close()

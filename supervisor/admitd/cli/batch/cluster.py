@@ -1,36 +1,38 @@
 """Runs a batch's lines on the workers of a Dask scheduler."""
 
+import asyncio
 import io
 import logging
 import math
 import os
 import time
-from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
 import msgspec
 from distributed import Client, Future, KilledWorker
 
+from admitd.cli.batch.receipts import Attempt
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.client.spawning import SHELL
 from admitd.core.errors import AdmitError, DeadlineExceeded, NotAdmitted
-from admitd.dask import Hosts, Result, task
+from admitd.dask import Hosts, Result
 from admitd.dask.order import Order, completion
-from admitd.protocol.link import Unreachable
+from admitd.protocol.link import Json, Unreachable
 from admitd.protocol.ops import Op, Wait, within
 
 _CONNECT_WITHIN = 10
 _STOP_WITHIN = 50.0
+_TELL_WITHIN = 15.0
 
 
 class ClusterRunner(Runner):
     def __init__(self, address: str, report: Report) -> None:
-        self._address, self._report, self._folder = address, report, os.getcwdb()
+        super().__init__(report)
+        self._address, self._folder = address, os.getcwdb()
         self._flying: dict[Future[Result], Item] = {}
         self._given_up: dict[Item, AdmitError] = {}
-        self._attempts: dict[int, tuple[str, int, int]] = {}  # by keyed line: its worker, execution and attempt
         self._stopping = False
         logging.disable(logging.ERROR)  # Dask logs tracebacks for what is reported here
         try:
@@ -51,17 +53,33 @@ class ClusterRunner(Runner):
     def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
         return dict(self._client.sync(self._client.scheduler.admitd_keys, prefix=prefix, tenant=tenant or ""))
 
-    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
-        with Client(self._address, timeout=_CONNECT_WITHIN, set_as_default=False) as client:
-            for worker, id, attempt in (self._attempts[line] for line in lines if line in self._attempts):
-                client.run(task.report_lost, id, attempt, why, workers=[worker], on_error="ignore")
+    def _confirm(self, attempts: list[Attempt]) -> Op[None]:
+        return self._tell_workers(attempts, {"op": "admitd_confirm"})
+
+    def _report_lost(self, attempts: list[Attempt], why: str) -> Op[None]:
+        return self._tell_workers(attempts, {"op": "admitd_give_up", "why": why})
+
+    def _tell_workers(self, attempts: list[Attempt], message: Json) -> Op[None]:
+        """The batch goes on meanwhile, since a worker may be slow to answer."""
+        self._check_connected()
+        client = self._client
+        messages: dict[str, Json] = {}
+        for each in attempts:
+            messages.setdefault(each.worker, message | {"batch": client.id, "ids": []})["ids"].append(each.id)
+        told = asyncio.run_coroutine_threadsafe(
+            client.scheduler.admitd_tell(messages=messages), client.loop.asyncio_loop
+        )
+        yield from within(_TELL_WITHIN, completion(told))
+        with suppress(CancelledError, RuntimeError):  # the client is closing, because the scheduler has gone
+            told.result()
 
     def meanwhile(self) -> list[Op[None]]:
         return [self._follow()]
 
     def run(self, item: Item) -> Op[Verdict]:
         self._check_connected()
-        future = self._hosts.send(Order([SHELL, b"-c", item.line.command], self._folder, {}, item.wanted))
+        batch = self._client.id if "key" in item.wanted else None
+        future = self._hosts.send(Order([SHELL, b"-c", item.line.command], self._folder, {}, item.wanted, batch))
         self._flying[future] = item
         try:
             yield from completion(future)
@@ -92,7 +110,8 @@ class ClusterRunner(Runner):
             item.output[number].seek(0, os.SEEK_END)
         remarks = list(result.notes)
         if result.execution and "key" in item.wanted:
-            self._attempts[item.line.number] = result.worker, result.execution.id, result.execution.attempt
+            attempt = Attempt(result.execution.id, result.execution.attempt, result.worker)
+            self._receipts.attempts[item.line.number] = attempt
         if result.execution:
             remarks += verdict(msgspec.to_builtins(result.execution), joined=result.joined).remarks
         said = [f"on {result.worker}: {remark}" for remark in dict.fromkeys(remarks)]  # a note may be the reason too

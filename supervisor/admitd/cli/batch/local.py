@@ -1,9 +1,9 @@
 """Runs a batch's lines on this host."""
 
 import subprocess
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 
+from admitd.cli.batch.receipts import Attempt
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Item, Runner, Verdict, verdict
 from admitd.cli.forking import original_environment
@@ -12,26 +12,21 @@ from admitd.client.capture import Captures
 from admitd.client.captured import CapturedRun, report_lost_output
 from admitd.client.finder import Finder
 from admitd.client.spawning import SHELL, KeeperServer
-from admitd.core.errors import AdmitError
 from admitd.core.text import to_wire
 from admitd.keeper.launch import Launch
 from admitd.keeper.process import inheritable_descriptors
 from admitd.protocol.link import Json, Link, Unreachable
 from admitd.protocol.ops import Op, drive
 
-_CONFIRMED_AT_ONCE = 1000
-
 
 class LocalRunner(Runner):
     def __init__(self, report: Report) -> None:
+        super().__init__(report)
         self._environment = original_environment()
         self._about = request.about_command([SHELL], request.current_folder(), self._environment)
         self._finder, self._keepers = Finder(on_notice=report.say), KeeperServer()
-        self._report, self._captures = report, Captures(report.flush)
+        self._captures = Captures(report.flush)
         self._links: list[Link] = []
-        self._attempts: dict[int, tuple[int, int]] = {}  # by keyed line: its execution and the attempt
-        self._printed: list[int] = []  # executions of keyed lines, until the daemon knows of it
-        report.on_written = self._written
         self._inherited = inheritable_descriptors()  # to look for each job would cost more with every job in flight
 
     def run(self, item: Item) -> Op[Verdict]:
@@ -56,19 +51,8 @@ class LocalRunner(Runner):
 
     def _started(self, item: Item, execution: Json) -> None:
         if "key" in item.wanted:
-            self._attempts[item.line.number] = execution["id"], execution["attempt"]
+            self._receipts.attempts[item.line.number] = Attempt(execution["id"], execution["attempt"])
         item.start()
-
-    def _written(self, line: int) -> None:
-        if attempt := self._attempts.get(line):
-            self._printed.append(attempt[0])
-
-    def confirm_output(self) -> Op[None]:
-        with closing(Link(self._finder.connect, expected=True)) as link, suppress(AdmitError):
-            link.hurry()
-            while ids := self._printed[:_CONFIRMED_AT_ONCE]:
-                yield from link.call("ConfirmOutput", {"ids": ids})
-                del self._printed[: len(ids)]
 
     def recorded_keys(self, prefix: str, tenant: str | None) -> dict[str, str]:
         self._links.append(link := self._finder.link())
@@ -80,11 +64,16 @@ class LocalRunner(Runner):
             if (after := page["next"]) is None:
                 return found
 
-    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
-        link = self._finder.link()
-        link.hurry()
-        for line in self._attempts.keys() & lines:
-            drive(report_lost_output(link, *self._attempts[line], why))
+    def _confirm(self, attempts: list[Attempt]) -> Op[None]:
+        with closing(Link(self._finder.connect, expected=True)) as link:
+            link.hurry()
+            yield from link.call("ConfirmOutput", {"ids": [each.id for each in attempts]})
+
+    def _report_lost(self, attempts: list[Attempt], why: str) -> Op[None]:
+        with closing(self._finder.link()) as link:
+            link.hurry()
+            for each in attempts:
+                yield from report_lost_output(link, each.id, each.number, why)
 
     def close(self) -> None:
         self._keepers.close()

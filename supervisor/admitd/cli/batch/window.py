@@ -4,11 +4,13 @@ import os
 import resource
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from admitd.cli import ending
 from admitd.cli.batch.lines import Line, Lines
+from admitd.cli.batch.receipts import Attempt, Receipts
 from admitd.cli.batch.report import Report
 from admitd.core import errors
 from admitd.core.quantities import format_time
@@ -71,6 +73,9 @@ class Item:
 class Runner:
     """Where the lines run. An exception thrown into `run` must stop the job before it is passed on."""
 
+    def __init__(self, report: Report) -> None:
+        self._report, self._receipts = report, Receipts(report)
+
     def run(self, item: Item) -> Op[Verdict]:
         raise NotImplementedError
 
@@ -82,11 +87,20 @@ class Runner:
         raise NotImplementedError
 
     def confirm_output(self) -> Op[None]:
-        """Tell the daemon which keyed lines have been printed. It is also called after `close`."""
-        yield from ()
+        """Tell the daemons which keyed lines have been printed. What fails here is tried again by the next call."""
+        with suppress(errors.AdmitError, OSError):
+            yield from self._receipts.confirm(self._confirm)
 
-    def report_lost_output(self, lines: Iterable[int], why: str) -> None:
-        """For keyed lines that have run. It is called after `close`."""
+    def report_lost_output(self, why: str) -> Op[None]:
+        """For the keyed lines that have run, and that have not been printed."""
+        if attempts := self._receipts.unwritten():
+            with suppress(errors.AdmitError, OSError):  # the batch fails either way, and for its own reason
+                yield from self._report_lost(attempts, why)
+
+    def _confirm(self, attempts: list[Attempt]) -> Op[None]:
+        raise NotImplementedError
+
+    def _report_lost(self, attempts: list[Attempt], why: str) -> Op[None]:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -119,10 +133,7 @@ class Batch:
         if self._report.has_bar:
             self._tasks.start(self._draw())
         self._feed()
-        try:
-            drive(self._tasks.run(lambda: self._exhausted and not self._in_flight))
-        finally:
-            self._runner.close()
+        drive(self._tasks.run(lambda: self._exhausted and not self._in_flight))
         self._report.printer.check()
         if self._no_daemon:
             raise self._no_daemon

@@ -1,7 +1,7 @@
 """admit batch"""
 
 import signal
-from contextlib import suppress
+from contextlib import closing
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,6 @@ from admitd.cli.batch.local import LocalRunner
 from admitd.cli.batch.report import Report
 from admitd.cli.batch.window import Batch, Interrupted, Runner
 from admitd.cli.parse import Arguments, UsageError
-from admitd.core.errors import AdmitError
 from admitd.protocol.ops import drive
 
 if TYPE_CHECKING:
@@ -36,15 +35,15 @@ def main(arguments: Arguments) -> int:
             report.close(interrupted=True)
         if not report.printer.backlog:
             report.hide()
-        if runner and "key" in wanted and (unwritten := report.unwritten.copy()):
-            with suppress(AdmitError, OSError):  # the batch fails either way, and for its own reason
-                runner.report_lost_output(unwritten, _NEVER_WRITTEN)
+        if runner:
+            drive(runner.report_lost_output(_NEVER_WRITTEN))
         if isinstance(error, Interrupted):
             return -error.number
         raise
     finally:
         if runner:
-            drive(runner.confirm_output())
+            with closing(runner):
+                drive(runner.confirm_output())
     report.close()
     return 1 if report.failures else 0
 

@@ -11,6 +11,7 @@ from admitd.core.job.request import MAX_ATTEMPTS
 SETTLING = frozenset({Outcome.SUCCEEDED, Outcome.FAILED, Outcome.DEADLINE_EXCEEDED})
 KEY_KEPT = 30 * 86400
 MAX_TRAIL = 64
+UNCONFIRMED = "its output was lost, as far as is known: the batch that was to write it never confirmed that it had"
 
 
 def digest(command: tuple[str, ...], cwd: str | None = None, commit: str | None = None) -> str:

@@ -29,8 +29,6 @@ from admitd.daemon.storage.spool import Spool
 from admitd.host import processes, sandbox
 from admitd.protocol.methods import Inheritance
 
-_UNCONFIRMED = "its output was lost, as far as is known: the batch that held it ended without confirming its write"
-
 
 def _weight(job: Job) -> int:
     """About what its request takes of the daemon's memory."""
@@ -119,7 +117,7 @@ class Intake:
         """A caller that was killed could not report what it had yet to pass on."""
         with suppress(OSError):
             if job.attempt.output_with and not processes.living(job.attempt.output_with):
-                self._engine.send(OutputLost(job, _UNCONFIRMED))
+                self._engine.send(OutputLost(job, durable.UNCONFIRMED))
 
     def check_room(self, jobs: list[Job]) -> None:
         engine, limits = self._engine, self._engine.config.limits
