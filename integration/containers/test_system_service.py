@@ -232,3 +232,22 @@ def test_a_joined_submit_outlives_a_caller_that_dies_while_its_scope_is_made(ser
     service.admit("wait", id)
     assert service.admit("logs", id).stdout == "ran\n"
     service.wait_for_no_units()
+
+
+def test_a_caller_outlasts_a_socket_that_does_not_have_its_group_yet(service, ada):
+    """systemd binds the socket before it sets the owner."""
+    caller = ada.start(
+        "run", "--name", "early", "--", "sh", "-c", "until rm /tmp/early 2>/dev/null; do sleep 0.05; done"
+    )
+    execution = ada.running("early")
+    service.sh("chgrp root /run/admitd/socket")
+    try:
+        service.sh("systemctl restart admitd.service")
+        ada.sh("touch /tmp/early")
+        service.host.wait_until("test ! -e /tmp/early")
+        service.admit("run", "--", "sleep", "1")  # time for the caller to be refused
+    finally:
+        service.sh("chgrp admit /run/admitd/socket")
+    ended = caller.wait()
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ada.reaches(execution["id"], "RELEASED")["outcome"] == "succeeded"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.disk.folders import GIT, blockers, gc, kept, listed, settled, sh, then_wait
-from tests.harness import MIB, eventually
+from tests.harness import MIB, TIMEOUT, eventually
 
 
 def leave(site, script):
@@ -25,6 +25,20 @@ def test_each_way_to_run_gets_a_fresh_checkout_of_the_ref(repo):
         repo.client().run(["cat", "README"], worktree="main~", cwd=repo.work, capture_output=True).stdout == b"hello\n"
     )
     settled(repo)
+
+
+@pytest.mark.parametrize("verb", ["run", "submit"])
+def test_git_in_a_job_that_a_hook_started_leaves_the_callers_commit_alone(repo, verb):
+    """Git tells a hook where its index is, and in a linked worktree also where its HEAD is."""
+    sh(repo.work, "git worktree add -q ../linked")
+    hook = repo.work / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f"#!/bin/sh\nadmit {verb} --worktree -- git reset -q --hard first && admit wait 1\n")
+    hook.chmod(0o755)
+    (repo.folder / "linked/README").write_text("work")
+    assert repo.popen(["sh", "-c", f"cd ../linked && {GIT} commit -qam work"]).wait(TIMEOUT) == 0
+    assert sh(repo.work, "git show linked:README").strip() == "work"
+    assert repo.show(1)["outcome"] == "succeeded"
 
 
 def test_it_is_sized_from_the_tree_with_room_to_grow_and_to_be_preserved(repo):

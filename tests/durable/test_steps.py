@@ -4,6 +4,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from admitd.core.job.durable import MAX_TRAIL
 from tests.harness import eventually, hog_until_attempt
 
@@ -71,16 +73,31 @@ def test_a_changed_step_is_refused(daemon):
     assert "succeeded with another command" in refused.stderr and refused.stdout == ""
 
 
-def test_output_too_large_to_keep_is_never_replayed_as_if_whole(daemon):
-    large = "sh -c 'echo $0 >>runs; head -c 2000000 /dev/zero'"
-    job = script(
-        daemon, f"admit step log -- {large} log >log 2>&1\nadmit step data -- {large} data | wc -c\ntest -e ready"
-    )
+LARGE = "sh -c 'echo $0 >>runs; head -c 2000000 /dev/zero'"
+
+
+@pytest.mark.parametrize("detach", [[], ["--detach"]])
+@pytest.mark.parametrize("use", ["| cat >out", "2>&1 | cat >out", ">out 2>&1"])
+def test_output_too_large_to_keep_is_never_replayed_as_if_whole(daemon, use, detach):
+    job = script(daemon, f"admit step data -- {LARGE} data {use}\ntest -e ready")
     daemon.admit("run", "--", *job, status=1)
     (daemon.work / "ready").touch()
-    assert daemon.admit("resume", 1).stdout.strip() == "2000000"
-    assert (daemon.work / "runs").read_text().split() == ["log", "data", "data"]
-    assert "too large to keep, so it is left out" in (daemon.work / "log").read_text()
+    daemon.admit("resume", *detach, 1)
+    daemon.admit("wait", 1)
+    assert (daemon.work / "out").read_bytes().count(0) == 2000000
+    assert (daemon.work / "runs").read_text().split() == ["data", "data"]
+
+
+def test_such_a_step_is_skipped_if_its_output_is_a_log_that_still_has_it(daemon):
+    uses = {"own": "", "appended": ">>log 2>&1", "unread": ">/dev/null 2>&1"}
+    steps = "\n".join(f"admit step {name} -- {LARGE} {name} {use}" for name, use in uses.items())
+    daemon.admit("wait", daemon.submit("--", *script(daemon, f"{steps}\ntest -e ready")), status=1)
+    (daemon.work / "ready").touch()
+    daemon.admit("resume", "--detach", 1)
+    daemon.admit("wait", 1)
+    assert (daemon.work / "runs").read_text().split() == list(uses)
+    for log in (daemon.admit("logs", 1).stdout, (daemon.work / "log").read_text()):
+        assert log.count("\0") == 2000000 and "too large to keep, so it is left out" in log
 
 
 def test_a_step_exits_as_its_command_does(daemon):

@@ -6,11 +6,12 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 import admitd
-from tests.harness import eventually, python
+from tests.harness import TIMEOUT, eventually, python
 from tests.restart.support import assert_nothing_held, ended, gated, let_go, running, submit
 
 
@@ -82,7 +83,7 @@ def test_log_keeps_the_latest_within_its_bound(site):
     site.start(limits={"log": "256K"})
     id = submit(site, python("print(''.join(f'{n:999}\\n' for n in range(1000)), end='')"))
     ended(site, id)
-    shown = site.admit("logs", id)
+    shown = site.admit("logs", id, status=125)
     assert (site.state / "jobs" / f"{id}.out").stat().st_size <= 256 << 10
     assert len(shown.stdout) > 128 << 10
     assert "".join(f"{n:999}\n" for n in range(1000)).endswith(shown.stdout)
@@ -198,3 +199,20 @@ def test_new_ledger_does_not_inherit_old_logs(daemon):
         file.unlink()
     assert ended(daemon.start(), submit(daemon, ["echo", "new"]))["id"] == 1
     assert daemon.client().logs(1) == b"new\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_said"),
+    [
+        ("admit submit -- cat <lines", True),
+        ("{ cat lines; touch sent; } | { until [ -e sent ]; do sleep 0.02; done; exec admit submit -- cat; }", True),
+        ("while read line; do admit submit -- true; done <lines", False),
+        ("cat lines | while read line; do admit submit -- true; done", False),
+        ("admit submit -- true </dev/null", False),
+    ],
+)
+def test_input_that_was_meant_for_a_detached_job_is_not_dropped_in_silence(daemon, line, is_said):
+    (daemon.work / "lines").write_text("one\ntwo\n")
+    shell = daemon.popen(["sh", "-c", line], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    said = shell.communicate(timeout=TIMEOUT)[1]
+    assert (shell.returncode, b"does not get this input" in said) == (0, is_said)

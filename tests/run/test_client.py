@@ -341,3 +341,29 @@ def test_groups_and_not_waiting(shared, client):
         assert queued.execution.state == "WAITING"
         group[1].cancel()
         shared.reaches(queued.id, "RESERVED")
+
+
+@pytest.mark.parametrize("size", [3, MIB])
+def test_input_is_a_pipe_so_no_part_of_it_is_read_twice(run, size):
+    command = ["sh", "-c", "read header; cat /dev/stdin"]
+    assert run(command, input=b"header\n" + b"x" * size, capture_output=True).stdout == b"x" * size
+
+
+def test_input_that_is_not_read_does_not_hold_up_the_result(run):
+    assert run(["true"], input=b"x" * MIB).returncode == 0
+    assert run(["sh", "-c", "exec <&-; echo done"], input=b"x" * MIB, capture_output=True).stdout == b"done\n"
+
+
+def test_a_leftover_process_gets_all_the_input(run):
+    command = ["sh", "-c", "exec 3<&0; (while kill -0 $$ 2>/dev/null; do sleep 0.02; done; wc -c <&3) &"]
+    assert int(run(command, input=b"x" * MIB, capture_output=True).stdout) == MIB
+
+
+def test_cwd_is_looked_up_as_subprocess_does(daemon):
+    (daemon.work / "real/inner").mkdir(parents=True)
+    (daemon.work / "link").symlink_to("real/inner")
+    result = daemon.client().run(["pwd", "-P"], cwd=daemon.work / "link/..", capture_output=True, text=True)
+    assert result.stdout == f"{(daemon.work / 'real').resolve()}\n"
+    with pytest.raises(FileNotFoundError) as caught:
+        daemon.client().run(["true"], cwd=f"{daemon.work}/missing/..")
+    assert caught.value.filename == f"{daemon.work}/missing/.."

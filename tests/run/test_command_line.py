@@ -1,5 +1,6 @@
 """Reading a command line, and refusing a bad one."""
 
+import os
 from unittest.mock import patch
 
 import pytest
@@ -119,3 +120,9 @@ def test_a_bad_line_names_its_cause_and_changes_nothing(shared, words, cause):
     (message,) = result.stderr.splitlines()
     assert cause in message and result.stdout == ""
     assert newest(shared) == before
+
+
+@pytest.mark.parametrize("verb", ["logs 1", "trace", "list --all"])
+def test_a_closed_stdout_is_no_crash(daemon, verb):
+    daemon.admit("wait", daemon.submit("echo", "output"))
+    assert daemon.admit(*verb.split(), preexec_fn=lambda: os.close(1)).stderr == ""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from admitd.cli import terminal
 from admitd.client.finder import Finder
 from admitd.core.errors import AdmitError
@@ -36,6 +38,13 @@ def print_json(value: object) -> None:
     import json
 
     print(json.dumps(value, indent=2))
+
+
+def print_bytes(data: bytes) -> None:
+    """As `print`, it does nothing if admit was started without a stdout."""
+    if sys.stdout:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
 
 def change(arguments: Arguments, method: str, **parameters: object) -> int:

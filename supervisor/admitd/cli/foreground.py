@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from admitd.protocol.link import Json
     from admitd.protocol.ops import Op
 
-_ASKS_TO_END = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+ASKS_TO_END = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 _ENDS_A_WAIT = (Blocked, Cancelled, DeadlineExceeded, NotAdmitted, ShuttingDown)
-_PASSED_ON = signal.valid_signals() - {
+PASSED_ON = signal.valid_signals() - {
     *(signal.SIGKILL, signal.SIGSTOP),
     *(signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ),  # these are about this process
     *(signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV, signal.SIGSYS, signal.SIGTRAP),
@@ -45,7 +45,7 @@ class Foreground(Run):
             self.hints = pipes.about_streams(0, 1, 2)
         self._inherited, self._arguments = inherited, arguments
         self._stop_asked = self._end_asked = False
-        self._ends = {number for number in _ASKS_TO_END if signal.getsignal(number) != signal.SIG_IGN}  # see nohup
+        self._ends = {number for number in ASKS_TO_END if signal.getsignal(number) != signal.SIG_IGN}  # see nohup
         self.forked: KeptChild | None = None  # a keeper that was forked before this object was made
         self._said: list[str] = []  # the notes that this attempt began with
         self._parting: Json | None = None  # the execution, as a daemon that is shutting down has left it
@@ -63,7 +63,7 @@ class Foreground(Run):
         try:
             result = drive(self.run())
         except AdmitError as error:
-            self._collect()
+            collect_keepers()
             if not (isinstance(error, _ENDS_A_WAIT) and error.id and self._arguments.get("json")):
                 raise
             terminal.say(error.message)
@@ -87,7 +87,7 @@ class Foreground(Run):
         if self._arguments.get("json"):
             self._tell(execution)
         if execution["ended"] is not None:
-            self._collect()
+            collect_keepers()
         return status
 
     def conclude(self, execution: Json, *, quiet: bool) -> int:
@@ -114,13 +114,13 @@ class Foreground(Run):
     def _discard_held(self) -> None:
         if self._held:
             super()._discard_held()
-            self._collect()  # or each request in a long queue would keep a zombie
+            collect_keepers()  # or each request in a long queue would keep a zombie
 
     def supervise(self, child: Child, execution: Json) -> Op[Exit | None]:
         assert isinstance(child, KeptChild)
-        before = {number: signal.getsignal(number) for number in _PASSED_ON}
-        signals = process.signal_pipe(_PASSED_ON)
-        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)  # the command may unblock what it inherits
+        before = {number: signal.getsignal(number) for number in PASSED_ON}
+        signals = process.signal_pipe(PASSED_ON)
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, PASSED_ON)  # the command may unblock what it inherits
         child.on_stop = lambda number: self._stop_too(number, signals, child)
         if not self._may_retry:
             self._let_go_of_descriptors()
@@ -138,7 +138,7 @@ class Foreground(Run):
             self._caught(signals)
             if self._end_asked:
                 self.link.hurry()
-            for number in _PASSED_ON if self._may_retry else TERMINAL_STOPS:
+            for number in PASSED_ON if self._may_retry else TERMINAL_STOPS:
                 signal.signal(number, before[number] or signal.SIG_DFL)
             os.close(signals)
             os.close(signal.set_wakeup_fd(-1))
@@ -149,7 +149,7 @@ class Foreground(Run):
             numbers = self._caught(signals)
             for number in numbers:
                 child.signal(number)
-            if not {*_ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
+            if not {*ASKS_TO_END, signal.SIGTSTP}.isdisjoint(numbers):
                 yield from _wake(execution["id"])
             if signal.SIGTSTP in numbers:
                 yield Wait([signals], timeout=0.05)  # for the keeper to pass it on
@@ -187,18 +187,19 @@ class Foreground(Run):
                 os.dup2(null, fd, inheritable=False)
         os.close(null)
 
-    def _collect(self) -> None:
-        """So that `time` counts the command, and no zombie is left to a container's first process."""
-        for pid in list(forking.keepers):
-            try:
-                pidfd = syscalls.pidfd_open(pid)
-                is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon
-                if block(Wait([pidfd], timeout=5 if is_ending else 0.1)):
-                    forking.keepers.remove(pid)
-                    os.waitpid(pid, 0)
-                os.close(pidfd)
-            except OSError:
-                pass
+
+def collect_keepers() -> None:
+    """So that `time` counts the command, and no zombie is left to a container's first process."""
+    for pid in list(forking.keepers):
+        try:
+            pidfd = syscalls.pidfd_open(pid)
+            is_ending = not try_read(f"/proc/{pid}/task/{pid}/children")  # it may have adopted a daemon
+            if block(Wait([pidfd], timeout=5 if is_ending else 0.1)):
+                forking.keepers.remove(pid)
+                os.waitpid(pid, 0)
+            os.close(pidfd)
+        except OSError:
+            pass
 
 
 def _is_stopped(pid: int) -> bool:

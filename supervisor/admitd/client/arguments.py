@@ -65,10 +65,13 @@ def command_of(argv: list[bytes], cwd: Text | None, env: Mapping[Any, Any] | Non
         b"=" in name or not name or b"\0" in name + value for name, value in environment.items()
     ):
         raise InvalidRequest("env: a name is empty or holds `=`, or there is a NUL character")
-    folder = None if cwd is None else os.path.abspath(os.fsencode(cwd))
-    if folder:
-        os.stat(folder + b"/.")  # raises as subprocess does, and before any wait
-    return Launch(argv, environment, folder)
+    if cwd is None:
+        return Launch(argv, environment)
+    try:
+        os.stat(os.path.join(os.fsencode(cwd), b"."))
+    except OSError as error:  # as subprocess does, and before any wait
+        raise OSError(error.errno, error.strerror, os.fspath(cwd)) from None
+    return Launch(argv, environment, request.absolute(os.fsencode(cwd)))
 
 
 def parameters_of(options: Mapping[str, Any]) -> Json:

@@ -24,12 +24,16 @@ class CapturedRun(PipedRun):
     """Its `new_sink` must be `Captures.new`."""
 
     confirms_output = False  # its owner calls ConfirmOutput once it has passed the output on
+    pending: tuple[int, int] | None = None  # the execution and attempt for which the daemon then expects that call
 
     def supervise(self, child: "Child", execution: Json) -> Op[Any]:
         end = yield from super().supervise(child, execution)
         if self.confirms_output:
             self._read_what_is_there()
-            self.remarks = {"output_pending": any(file.tell() for file in self.captured.values())}
+            is_collecting = self.held is None and bool(self._pipes)  # what a leftover process writes is captured too
+            self.remarks = {"output_pending": is_collecting or self.has_output()}
+            if self.remarks["output_pending"]:
+                self.pending = execution["id"], execution["attempt"]
         with suppress(AdmitError):  # `run` tries again
             yield from self._report_loss(execution)  # ahead of the exit status, so that nobody ever sees a success
         return end
@@ -39,6 +43,9 @@ class CapturedRun(PipedRun):
         if not (ending.joined or ending.unreported):
             ending.execution = yield from self._report_loss(ending.execution)
         return ending
+
+    def has_output(self) -> bool:
+        return any(file.tell() for file in self.captured.values())
 
     def loss(self) -> str | None:
         return next(filter(None, map(why_lost, self.captured.values())), None)

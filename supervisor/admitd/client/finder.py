@@ -60,7 +60,8 @@ class Finder:
             if isinstance(found, OSError):
                 advice = "join its group, admit" if found.errno == errno.EACCES else "start it, or unset ADMIT_SOCKET"
                 message = f"no daemon answers at {self._fixed} ({found.strerror}); {advice}"
-                raise Unreachable(message, passing=found.errno in _NOBODY_THERE)
+                # A socket that systemd has just made anew does not have its group yet.
+                raise Unreachable(message, passing=found.errno in (*_NOBODY_THERE, errno.EACCES))
             return found
         if not self._private:
             if not isinstance(found := (yield from try_connect(addresses.SYSTEM_SOCKET)), OSError):

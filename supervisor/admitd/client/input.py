@@ -62,17 +62,17 @@ class Input:
             (self._rewound if is_stdin or access == os.O_RDONLY else self._unmoved)[fd] = os.lseek(fd, 0, os.SEEK_CUR)
         elif kind == stat.S_IFSOCK:
             self._watch_arrivals(fd)
-            self._queued[fd] = _queued(fd)
+            self._queued[fd] = queued(fd)
         elif kind == stat.S_IFIFO:
             self._watch_reads(fd)
-            self._queued[fd] = _queued(fd)  # before Linux 6.5, inotify does not tell of splice()
+            self._queued[fd] = queued(fd)  # before Linux 6.5, inotify does not tell of splice()
         elif os.isatty(fd) and not _is_in_background(fd):
             self._watch_reads(fd)
 
     def _shows_use(self) -> bool:
         return (
             any(os.lseek(fd, 0, os.SEEK_CUR) != position for fd, position in self._unmoved.items())
-            or any(_queued(fd) < count for fd, count in self._queued.items())
+            or any(queued(fd) < count for fd, count in self._queued.items())
             or (self._reads is not None and bool(block(Wait([self._reads], timeout=0))))
             or (self._arrivals is not None and bool(self._arrivals.poll(0)))
         )
@@ -98,7 +98,7 @@ class Input:
         self._is_spent |= not (is_stream and is_writable)
 
 
-def _queued(fd: int) -> int:
+def queued(fd: int) -> int:
     return int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 

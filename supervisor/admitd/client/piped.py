@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any
 
-from admitd import syscalls
 from admitd.client.job import Ending, Run
 from admitd.client.spawning import GatedChild, KeeperServer
 from admitd.keeper.launch import Launch
@@ -43,6 +42,8 @@ class PipedRun(Run):
         super().__init__(link, method, parameters, command)
         self._server, self._streams = server, streams
         self.input: bytes | None = None
+        self._feed: int | None = None  # the pipe to the command's stdin, while `_unfed` is yet to go into it
+        self._unfed = memoryview(b"")
         self.new_sink: Callable[[], IO[bytes]] = io.BytesIO
         self.inheritable: Callable[[], list[int]] = inheritable_descriptors
         self._pipes: dict[int, IO[bytes]] = {}
@@ -69,7 +70,7 @@ class PipedRun(Run):
             return
         end = self._time_is_up_at
         try:
-            if self._pipes:
+            if self._has_pipes:
                 yield from self._pump() if end is None else within(end - time.monotonic(), self._pump())
         except TimeoutError:
             self.cut_short = True
@@ -92,7 +93,8 @@ class PipedRun(Run):
             stdio: list[int] = []
             for number, stream in enumerate(self._streams):
                 stdio.append(stdio[1] if stream == subprocess.STDOUT else self._open(number, stream, theirs))
-            self.offer(stdio[0])
+            if self._feed is None:  # each attempt gets all of `input` anew
+                self.offer(stdio[0])
             command = command.replace(streams=stdio)
             if CAPABILITIES[self._server.backend or "process"].cgroups and GatedChild.can_start(command):
                 return GatedChild(command, self.inheritable())
@@ -104,15 +106,18 @@ class PipedRun(Run):
         return super().supervise(child, execution)
 
     def meanwhile(self) -> list[Op[None]]:
-        return [self._pump()] if self._pipes else []
+        return [self._pump()] if self._has_pipes else []
+
+    @property
+    def _has_pipes(self) -> bool:
+        return bool(self._pipes) or self._feed is not None
 
     def _open(self, number: int, stream: Stream, theirs: ExitStack) -> int:
         if number == 0 and (self.input is not None or stream == subprocess.PIPE):
-            file = theirs.enter_context(open(syscalls.memfd_create("input"), "w+b"))  # noqa: SIM115
-            file.write(self.input or b"")
-            file.seek(0)
-            return file.fileno()
-        if stream == subprocess.PIPE:
+            fd, self._feed = os.pipe()
+            os.set_blocking(self._feed, False)
+            self._unfed = memoryview(self.input or b"").cast("B")
+        elif stream == subprocess.PIPE:
             ours, fd = os.pipe()
             os.set_blocking(ours, False)
             if earlier := self.captured.get(number):
@@ -126,9 +131,27 @@ class PipedRun(Run):
         return fd
 
     def _pump(self) -> Op[None]:
-        while self._pipes:
-            for fd in (yield Wait(list(self._pipes))):
-                self._read(fd)
+        while self._has_pipes:
+            for fd in (yield Wait(list(self._pipes), () if self._feed is None else [self._feed])):
+                if fd == self._feed:
+                    self._write(fd)
+                else:
+                    self._read(fd)
+
+    def _write(self, fd: int) -> None:
+        try:
+            self._unfed = self._unfed[os.write(fd, self._unfed) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:  # the command does not want the rest
+            self._unfed = memoryview(b"")
+        if not self._unfed:
+            self._end_input()
+
+    def _end_input(self) -> None:
+        if self._feed is not None:
+            os.close(self._feed)
+        self._feed = None
 
     def _read(self, fd: int) -> bool:
         try:
@@ -153,6 +176,7 @@ class PipedRun(Run):
                     break
 
     def _drain(self) -> None:
+        self._end_input()
         self._read_what_is_there()
         while self._pipes:
             os.close(self._pipes.popitem()[0])

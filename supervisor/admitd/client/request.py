@@ -48,7 +48,7 @@ def parameters(options: Mapping[str, object], spell: Callable[[str], str] = str)
             elif name == "worktree" and value is True:
                 value = "HEAD"
             elif name == "path" and isinstance(value, str | bytes | os.PathLike):
-                value = to_wire(os.path.abspath(os.fsencode(value)))
+                value = to_wire(absolute(os.fsencode(value)))
             elif isinstance(value, str):
                 value.encode()
             elif not isinstance(value, int | float):
@@ -82,6 +82,11 @@ def can_be_held_early(parameters: Json) -> bool:
 
 def token() -> str:
     return os.urandom(12).hex()
+
+
+def absolute(path: bytes) -> bytes:
+    """After a symlink, `..` leads to the parent of its target, which `abspath` does not know."""
+    return os.path.realpath(path) if b".." in path.split(b"/") else os.path.abspath(path)
 
 
 def current_folder() -> bytes | None:

@@ -29,7 +29,7 @@ from admitd.client.job import Ending
 from admitd.client.piped import PipedRun, Stream
 from admitd.client.pipes import about_streams
 from admitd.client.spawning import KeeperServer
-from admitd.core.errors import AdmitError, InvalidRequest, StillRunning
+from admitd.core.errors import AdmitError, InvalidRequest, OutputCut, StillRunning
 from admitd.core.text import from_wire
 from admitd.keeper.launch import Launch
 from admitd.protocol.link import Json, Link
@@ -208,23 +208,27 @@ class Session:
         link, output = self.take(), io.BytesIO()
         try:
             needs = [needs] if isinstance(needs, str) else needs
-            result = yield from steps.step(link, name, argv_of(args, shell), needs, output.write, needs_output=True)
+            argv = argv_of(args, shell)
+            result = yield from steps.step(link, name, argv, needs, steps.capture(argv, output))
         finally:
             self.give_back(link)
-        return subprocess.CompletedProcess(args, result.returncode, output.getvalue())
+        return subprocess.CompletedProcess(args, result.returncode, result.replayed or output.getvalue())
 
     def wait(self, id: Ref, timeout: float | None = None) -> Op[Execution]:
         """Until it has ended or needs attention. After `timeout` it is returned as it is."""
         return self._one("Wait", id=id, timeout=timeout)
 
     def logs(self, id: Ref, *, tail: int | None = None) -> Op[bytes]:
-        """What the log has of a detached job's output so far, or its last `tail` lines."""
+        """A detached job's output so far, or its last `tail` lines. Raises OutputCut if a part of that is missing."""
         id = yield from self.find(id)
         link, pieces = self.take(), []
         try:
-            output = streams.Output(link, id, follow=False, tail=tail)
+            output = streams.Output(link, id, follow=False, tail=tail, on_gap=lambda _: None)
             while (piece := (yield from output.next())) is not None:
                 pieces.append(piece)
+        except OutputCut as error:
+            error.output = b"".join(pieces)
+            raise
         finally:
             self.give_back(link)
         return b"".join(pieces)

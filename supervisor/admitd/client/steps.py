@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import stat
 import subprocess
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
 from admitd import syscalls
-from admitd.client.relay import relay
 from admitd.client.request import about_folder, current_folder
+from admitd.core.errors import LaunchFailed
 from admitd.core.quantities import MAX_STEP_OUTPUT
 from admitd.core.text import to_wire
 from admitd.protocol.ops import Wait
 
 if TYPE_CHECKING:
+    import io
+
     from admitd.protocol.link import Link
     from admitd.protocol.ops import Op
 
@@ -27,39 +30,51 @@ _SET_BY_SHELLS = (b"_", b"SHLVL", b"PWD", b"OLDPWD")
 
 class StepResult(NamedTuple):
     returncode: int
-    replayed: bool
+    replayed: bytes | None  # what it wrote before, if it was not run again
     output_lost: bool  # it succeeded before, and its output was too large to keep, or went on after its exit
 
 
-def step(
-    link: Link,
-    name: str,
-    argv: Sequence[bytes],
-    needs: Sequence[str],
-    write: Callable[[bytes], object],
-    *,
-    needs_output: bool,
-    target: int | None = None,
-) -> Op[StepResult]:
-    """Its stdout goes to `write`. If that could not be kept whole, a caller that `needs_output` has it run again.
+class Ran(NamedTuple):
+    returncode: int
+    output: bytes | None  # None if it is not whole
+    interrupted: bool = False  # it was asked to end, so that even status 0 does not say that its work is done
 
-    What its leftover processes write goes to the descriptor `target`. Without one, the step waits for that output.
+
+def step(
+    link: Link, name: str, argv: Sequence[bytes], needs: Sequence[str], run: Op[Ran], *, target: int | None = None
+) -> Op[StepResult]:
+    """`run` runs the command. If its output could not be kept whole, it is run again, unless `target` is only a log.
+
+    `target` is the descriptor to which its output goes.
     """
     own = {"name": name, "command": [to_wire(word) for word in argv], **about_folder(current_folder())}
     own["inputs"] = _inputs()
     answer = yield from link.call("BeginStep", own | {"needs": list(needs)})
     lost = answer["done"] and answer["output"] is None
-    if answer["done"] and not (lost and needs_output):
-        write(a2b_base64(answer["output"] or ""))
-        return StepResult(0, replayed=True, output_lost=lost)
+    is_log = lost and target is not None and (answer.get("logged") or _is_log(target))
+    if answer["done"] and (is_log or not lost):
+        return StepResult(0, a2b_base64(answer["output"] or ""), output_lost=lost)
     try:
-        code, kept = yield from _run(argv, write, target)
-    except OSError:
+        code, output, interrupted = yield from run
+    except (OSError, LaunchFailed):
         yield from link.call("EndStep", own | {"succeeded": False})
         raise
-    output = b2a_base64(kept, newline=False).decode() if code == 0 and kept is not None else None
-    yield from link.call("EndStep", own | {"succeeded": code == 0, "output": output})
-    return StepResult(code, replayed=False, output_lost=lost)
+    if interrupted:
+        link.hurry()
+    succeeded, kept = code == 0 and not interrupted, None
+    if succeeded and output is not None and len(output) <= MAX_STEP_OUTPUT:
+        kept = b2a_base64(output, newline=False).decode()
+    yield from link.call("EndStep", own | {"succeeded": succeeded, "output": kept})
+    return StepResult(code, None, output_lost=lost)
+
+
+def _is_log(fd: int) -> bool:
+    """Whether nothing can miss what is left out here: no program reads it, or the earlier output is still there."""
+    found = os.fstat(fd)
+    if os.isatty(fd) or os.path.samestat(found, os.stat(os.devnull)):
+        return True
+    appends = stat.S_ISREG(found.st_mode) and found.st_size > 0 and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND
+    return bool(appends) and os.path.samestat(found, os.fstat(2))
 
 
 def _inputs() -> str:
@@ -73,25 +88,14 @@ def _inputs() -> str:
     return sha256(repr(facts).encode()).hexdigest()
 
 
-def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | None) -> Op[tuple[int, bytes | None]]:
-    """The exit code, and the output if all of it could be kept."""
-    kept, is_whole = bytearray(), True
+def capture(argv: Sequence[bytes], output: io.BytesIO) -> Op[Ran]:
+    """As subprocess.run, it reads to the end of the output, and an exception kills the command."""
     with subprocess.Popen(argv, stdout=subprocess.PIPE, close_fds=False) as process:
         assert process.stdout
         pipe, pidfd = process.stdout.fileno(), syscalls.pidfd_open(process.pid)
         try:
-            last_reads = 16  # what a pipe can hold
-            sources = [pipe] if target is None else [pipe, pidfd]
-            while last_reads and pipe in (ready := (yield Wait(sources))):
-                if not (data := os.read(pipe, 1 << 16)):
-                    break
-                write(data)
-                kept += data[: MAX_STEP_OUTPUT + 1 - len(kept)]
-                last_reads -= pidfd in ready
-            else:
-                assert target is not None
-                relay(os.dup(pipe), target)
-                is_whole = False
+            while not (yield Wait([pipe])) or output.write(os.read(pipe, 1 << 16)):
+                pass
             while not (yield Wait([pidfd])):
                 pass
         except BaseException:
@@ -99,4 +103,4 @@ def _run(argv: Sequence[bytes], write: Callable[[bytes], object], target: int | 
             raise
         finally:
             os.close(pidfd)
-    return process.returncode, bytes(kept) if is_whole and len(kept) <= MAX_STEP_OUTPUT else None
+    return Ran(process.returncode, output.getvalue())

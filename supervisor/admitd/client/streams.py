@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from binascii import a2b_base64
 
+from admitd.core.errors import OutputCut
 from admitd.core.quantities import format_size
 from admitd.protocol.link import Dropped
 
@@ -41,14 +42,28 @@ def _warn(message: str) -> None:
 
 
 class Output:
+    """`on_gap` is told of a missing part at once. All the rest is still given, and then OutputCut is raised."""
+
     def __init__(
         self, link: Link, id: int, *, follow: bool, tail: int | None = None, on_gap: Callable[[str], None] = _warn
     ) -> None:
-        self._link, self._parameters = link, {"id": id, "offset": 0, "follow": follow}
+        self._link, self._id, self._parameters = link, id, {"id": id, "offset": 0, "follow": follow}
         self._on_gap, self._first = on_gap, {} if tail is None else {"tail": tail}
         self._size: int | None = None  # without `follow`: a job that writes faster than this reads is not chased
+        self._gap: str | None = None
+        self._told_of_loss = False
 
     def next(self) -> Op[bytes | None]:
+        piece = yield from self._piece()
+        if piece is None and self._gap:
+            raise OutputCut(self._gap, self._id)
+        return piece
+
+    def _miss(self, what: str) -> None:
+        self._gap = what
+        self._on_gap(what)
+
+    def _piece(self) -> Op[bytes | None]:
         if self._size and self._parameters["offset"] >= self._size:
             return None
         reply = yield from self._link.call("Logs", self._parameters | self._first)
@@ -57,7 +72,10 @@ class Output:
             self._size = reply.get("written")
         self._parameters["offset"] = reply["offset"]
         if dropped := reply["dropped"]:
-            self._on_gap(f"{format_size(dropped)} of output is left out here: the log keeps the latest ([limits] log)")
+            self._miss(f"{format_size(dropped)} of output is left out here: the log keeps the latest ([limits] log)")
+        if reply.get("lost") and not self._told_of_loss:
+            self._told_of_loss = True
+            self._miss("a part of this output was lost, because the log's disk was full")
         return None if reply["end"] else a2b_base64(reply["data"])
 
 

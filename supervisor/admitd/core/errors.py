@@ -103,3 +103,9 @@ class InternalError(AdmitError):
 
 
 ERRORS = {error.__name__: error for error in AdmitError.__subclasses__()}
+
+
+class OutputCut(AdmitError):
+    """A log lacks a part of what was asked for. Only clients raise this, so it is not among the socket's ERRORS."""
+
+    output = b""  # from `logs`: what there is of it

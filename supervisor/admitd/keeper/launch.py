@@ -7,7 +7,7 @@ import os
 
 from admitd.core.text import from_wire
 from admitd.keeper import process
-from admitd.protocol.variables import job_variables
+from admitd.protocol.variables import OF_A_CHECKOUT, job_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,8 +40,11 @@ class Launch:
     def placed(self, scratch: str | None, worktree: str | None, items: dict[str, str]) -> Launch:
         """In a job's workspaces, and with the variables that name its items."""
         added = {name.encode(): from_wire(value) for name, value in job_variables(scratch, worktree, items).items()}
-        folder = from_wire(worktree) if worktree else self.folder
-        return self.replace(environment={**self.environment, **added}, folder=folder) if added else self
+        if not added:
+            return self
+        folder, removed = (from_wire(worktree), OF_A_CHECKOUT) if worktree else (self.folder, ())
+        kept = {name: value for name, value in self.environment.items() if name not in removed}
+        return self.replace(environment=kept | added, folder=folder)
 
     def take_on(self) -> None:
         """Give this process the streams and limits, and the folder if that is not to be looked up later."""

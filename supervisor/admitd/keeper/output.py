@@ -1,7 +1,7 @@
 """A detached job's output file: a header, then a ring that holds the latest output.
 
-The header has the count of all bytes written, the ring's size, and the keeper's receipt as JSON. It is written in
-place, so a receipt can be left on a full disk.
+The header has the count of all bytes written, the ring's size, the keeper's receipt as JSON, and the offset of
+the latest write that failed. It is written in place, so those two can be left on a full disk.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from admitd.protocol import fastjson
 HEADER = 512
 CHUNK = 1 << 16
 _RECEIPT = 16
+_GAP = HEADER - 20  # in decimal, or blank
 
 
 def create(fd: int, limit: int) -> None:
@@ -26,7 +27,13 @@ def extent(fd: int) -> tuple[int, int]:
 
 
 def receipt(fd: int) -> bytes:
-    return os.pread(fd, HEADER - _RECEIPT, _RECEIPT)
+    return os.pread(fd, _GAP - _RECEIPT, _RECEIPT)
+
+
+def has_gap(fd: int, offset: int) -> bool:
+    """Whether output that belongs at `offset` or later could not be written."""
+    latest = os.pread(fd, HEADER - _GAP, _GAP).strip()
+    return latest.isdigit() and int(latest) >= offset
 
 
 def read(fd: int, offset: int, most: int) -> tuple[int, bytes]:
@@ -73,6 +80,13 @@ class Writer:
                 os.pwrite(self._fd, self._written.to_bytes(8), 0)
         except OSError:
             self.lost += len(data)
+            self._mark_gap()
+
+    def _mark_gap(self) -> None:
+        try:
+            os.pwrite(self._fd, b"%d" % self._written, _GAP)
+        except OSError:
+            pass  # a filesystem that copies on write may have no room even for this
 
     def leave_receipt(self, fields: dict[str, float]) -> None:
-        os.pwrite(self._fd, fastjson.dumps(fields).ljust(HEADER - _RECEIPT), _RECEIPT)
+        os.pwrite(self._fd, fastjson.dumps(fields).ljust(_GAP - _RECEIPT), _RECEIPT)

@@ -280,6 +280,7 @@ class Output(Struct):
     dropped: Annotated[int, doc("Bytes before `data` that the bounded log no longer has.")]
     end: Annotated[bool, doc("There is nothing more, now or (with `follow`) ever.")]
     written: Annotated[int, doc("All that the job has written so far: where a reader that does not follow stops.")] = 0
+    lost: Annotated[bool, doc("Some output from the given offset on never reached the log, as on a full disk.")] = False
 
 
 class StatusReply(Struct):
@@ -306,6 +307,7 @@ class Notices(Struct):
 class StepAnswer(Struct):
     done: Annotated[bool, doc("It has succeeded before.")]
     output: Annotated[bytes | None, doc("Base64. Absent if it was too large to keep.")] = None
+    logged: Annotated[bool, doc("`output` is absent, and the caller's stdout is its detached job's log.")] = False
 
 
 class Scopes(Struct):

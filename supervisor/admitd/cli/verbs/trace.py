@@ -1,7 +1,6 @@
 """admit trace"""
 
 import os
-import sys
 
 import msgspec
 
@@ -22,7 +21,7 @@ def main(arguments: Arguments) -> int:
     found.sort(key=lambda pair: pair[0])  # a resumed execution keeps its id
     for created, task in found:
         arrived = msgspec.structs.replace(task, arrives=round(created - found[0][0], 3))
-        sys.stdout.buffer.write(msgspec.json.encode(arrived) + b"\n")
+        calls.print_bytes(msgspec.json.encode(arrived) + b"\n")
     if not found:
         terminal.say(f"no command of yours has ended{' since then' if arguments.get('since') else ''}")
     return 0

@@ -151,10 +151,10 @@ async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
             offset = await asyncio.to_thread(output.start_of_last_lines, fd, tail)
     while True:
         over = job.state in FINAL or job.state is State.ATTENTION_REQUIRED
-        start, data, written = _read(daemon, job, offset)
-        if data or start > offset or over or not parameters.follow:
-            dropped = max(start - offset, 0)
-            return Output(data, start + len(data), dropped, end=not data and not dropped, written=written)
+        piece = _read(daemon, job, offset)
+        if not piece.end or over or not parameters.follow:
+            piece.lost &= tail != 0 or parameters.follow
+            return piece
         if job.state in BOUND:
             await engine.until(call, lambda: job.state not in BOUND, [job.id], LOG_POLL)
         else:
@@ -162,15 +162,16 @@ async def logs(daemon: Daemon, call: Call, parameters: methods.Logs) -> Output:
                 await engine.until(call, lambda: job.state in BOUND | FINAL, [job.id])
 
 
-def _read(daemon: Daemon, job: Job, offset: int) -> tuple[int, bytes, int]:
-    """Where the piece starts, the piece, and how much the job has written in all."""
+def _read(daemon: Daemon, job: Job, offset: int) -> Output:
     try:
         with daemon.spool.opened_output(job) as fd:
-            return *output.read(fd, offset, LOG_PIECE), output.extent(fd)[0]
+            start, data = output.read(fd, offset, LOG_PIECE)
+            dropped, written, lost = max(start - offset, 0), output.extent(fd)[0], output.has_gap(fd, offset)
+            return Output(data, start + len(data), dropped, not data and not dropped, written, lost)
     except FileNotFoundError:
         if not job.detached:
             raise WrongState(f"execution {job.id} was not detached, so its output went to its caller", job.id) from None
         if job.has_run:
             where = f"; the journal may have it: journalctl ADMIT_ID={job.id}" if job.attempt.unit else ""
             raise WrongState(f"the log of execution {job.id} has expired ([history] logs){where}", job.id) from None
-        return offset, b"", 0
+        return Output(b"", offset, 0, end=True)

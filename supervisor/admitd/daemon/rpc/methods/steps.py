@@ -8,6 +8,7 @@ from admitd.core.quantities import MIB
 from admitd.daemon.rpc import views
 from admitd.daemon.rpc.connection import Call
 from admitd.daemon.services import Daemon
+from admitd.host.descriptors import reads_stdout_of
 from admitd.ledger.store import SavedStep
 from admitd.protocol import methods
 from admitd.protocol.methods import Nothing, One, StepAnswer
@@ -49,8 +50,9 @@ async def begin_step(daemon: Daemon, call: Call, parameters: methods.BeginStep) 
                 message = f"step {name!r} of execution {job.id} has just been used with other input or variables"
                 raise Conflict(f"{message}; give this one its own name", job.id)
             engine.ledger.save_step(job.id, name, SavedStep(digest, saved.output))
+        logged = saved.output is None and job.detached and reads_stdout_of(job.attempt.holders[0].pid, call.peer.pid)
         await _note(daemon, job, name, "replayed")
-        return StepAnswer(True, saved.output)
+        return StepAnswer(True, saved.output, logged)
     if engine.ledger.step_totals(job.id)[0] >= MAX_STEPS:
         raise LimitReached(f"execution {job.id} has recorded {MAX_STEPS} steps; make them larger", job.id)
     if ticket := daemon.intake.ticket_for(job, parameters.needs):
