@@ -19,6 +19,7 @@ BENCHMARKS = {
     "scale": [HERE, GUEST],
     "packing": [HERE],
     "traces": [HERE],
+    "drawn": [HERE],
     "short": [HERE],
     "agents": [HERE],
     "builds": [HERE],

@@ -1,6 +1,6 @@
 """Real builds with an unlimited -j in a quarter of the memory that they take bare, beside the best hand-set -j.
 
-Where one compiler alone needs more than that quarter, the line is one and a half times its peak.
+Where not even -j1 fits in that quarter, the line is 1.25 times the peak of -j1.
 """
 
 import argparse
@@ -36,7 +36,22 @@ class Baseline(NamedTuple):
 
     @property
     def best(self):
-        return min(self.by_hand), self.by_hand[min(self.by_hand)]
+        fitting = [(jobs, run) for jobs, run in self.by_hand.items() if run.peak < self.line + MIB]
+        return min(fitting, key=lambda each: each[1].seconds)
+
+
+class Round(NamedTuple):
+    name: str
+    line: str
+    by_hand: str
+    against: float  # the time by hand
+    seconds: float
+    cpu: float  # the daemon's
+    executions: list[dict]
+
+    @property
+    def ratio(self):
+        return self.seconds / self.against
 
 
 def bare(project, jobs=None):
@@ -54,12 +69,14 @@ def bare(project, jobs=None):
 
 def baseline(project):
     unlimited, digest, by_hand = bare(project), project.digest(), {}
-    line = max(unlimited.peak // 4, unlimited.largest * 3 // 2) // MIB * MIB
+    line = unlimited.peak // 4
     for jobs in range(CORES, 0, -1):
         by_hand[jobs] = bare(project, jobs)
         if by_hand[jobs].peak <= line:
             break
-    return Baseline(project, digest, unlimited, line, by_hand)
+    else:
+        line = by_hand[1].peak * 5 // 4
+    return Baseline(project, digest, unlimited, line // MIB * MIB, by_hand)
 
 
 def admitted(site, baselines, *options, jobs=None):
@@ -83,35 +100,40 @@ def size(count):
     return f"{count // MIB}M"
 
 
-def row(name, line, by_hand, against, seconds, cpu, executions):
-    holds = sum((execution["branches"] or {}).get("holds", 0) for execution in executions)
-    peaks = " + ".join(size(max(execution["memory_trace"])) for execution in executions)
-    pauses = sum(execution["pauses"] for execution in executions)
-    failures = [execution["outcome"] for execution in executions if execution["outcome"] != "succeeded"]
+def row(rounds):
+    """The median round, with the range of the ratios, and the highest peaks and the failures of all rounds."""
+    rounds = sorted(rounds, key=lambda each: each.ratio)
+    median = rounds[len(rounds) // 2]
+    peaks = zip(*([execution["memory_peak"] for execution in each.executions] for each in rounds), strict=True)
+    outcomes = {execution["outcome"] for each in rounds for execution in each.executions}
     return [
-        name,
-        line,
-        f"{against:.1f} s, {by_hand}",
-        f"{seconds:.1f} s",
-        ", ".join(failures) or f"{seconds / against:.2f}",
-        peaks,
-        holds,
-        pauses,
-        f"{cpu / seconds / CORES:.1%}",
+        median.name,
+        median.line,
+        f"{median.against:.1f} s, {median.by_hand}",
+        f"{median.seconds:.1f} s",
+        ", ".join(outcomes - {"succeeded"}) or f"{median.ratio:.2f} ({rounds[0].ratio:.2f} to {rounds[-1].ratio:.2f})",
+        " + ".join(size(max(each)) for each in peaks),
+        sum((execution["branches"] or {}).get("holds", 0) for execution in median.executions),
+        sum(execution["pauses"] for execution in median.executions),
+        f"{median.cpu / median.seconds / CORES:.1%}",
     ]
 
 
+def unwatched(project, jobs):
+    """The time by hand. The runs of `bare` pay for being sampled."""
+    project.reset()
+    return timed(lambda: shell(" ".join(project.command(jobs)), project.folder))
+
+
 def alone(each):
-    name, (jobs, best) = f"{each.project.name} ({size(each.unlimited.peak)} bare)", each.best
+    name, jobs = f"{each.project.name} ({size(each.unlimited.peak)} bare)", each.best[0]
+    by_hand = {count: unwatched(each.project, count) for count in {jobs, CORES}}
     with new_site() as site:
         site.start(**DEFAULT_CONFIG)
         for run in ("first run", "second run"):
             result = admitted(site, [each], "-m", size(each.line))
-            yield row(f"{name}, {run}", size(each.line), f"-j{jobs}", best.seconds, *result)
-        each.project.reset()  # the runs by hand paid for being sampled
-        unwatched = timed(lambda: shell(" ".join(each.project.command(CORES)), each.project.folder))
-        result = admitted(site, [each], jobs=CORES)
-        yield row(f"{name}, room to spare", "none", f"-j{CORES}", unwatched, *result)
+            yield Round(f"{name}, {run}", size(each.line), f"-j{jobs}", by_hand[jobs], *result)
+        yield Round(f"{name}, room to spare", "none", f"-j{CORES}", by_hand[CORES], *admitted(site, [each], jobs=CORES))
 
 
 def together(baselines):
@@ -120,7 +142,11 @@ def together(baselines):
     by_hand = sum(min(run.seconds for run in each.by_hand.values() if run.peak <= pool) for each in baselines)
     with new_site() as site:
         site.start(**DEFAULT_CONFIG | {"memory": {"pool": size(pool), "headroom": None}})
-        return row("all at once, first run", size(pool), "in turn", by_hand, *admitted(site, baselines))
+        yield Round("all at once, first run", size(pool), "in turn", by_hand, *admitted(site, baselines))
+
+
+def repeated(measure, what, count):
+    return [row(rounds) for rounds in zip(*([*measure(what)] for _ in range(count)), strict=True)]
 
 
 def many_processes():
@@ -144,7 +170,9 @@ def many_processes():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS)
-    chosen = parser.parse_known_args()[0].only or PARTS
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_known_args()[0]
+    chosen, rounds = options.only or PARTS, options.rounds
     sharing = [name for name in PROJECTS if name not in TUNED_TO and "together" in chosen]
     if names := [name for name in PROJECTS if name in chosen or name in sharing]:
         install()
@@ -152,8 +180,8 @@ def main():
             for name in names:
                 (site.work / name).mkdir()
             baselines = {name: baseline(PROJECTS[name](site.work / name)) for name in names}
-            rows = [each for name in names if name in chosen for each in alone(baselines[name])]
-            rows += [together([baselines[name] for name in sharing])] if sharing else []
+            rows = [each for name in names if name in chosen for each in repeated(alone, baselines[name], rounds)]
+            rows += repeated(together, [baselines[name] for name in sharing], rounds) if sharing else []
         table(
             ["Build", "Line", "By hand", "admitd", "Ratio", "Peak", "Holds", "Pauses", "Daemon's share of the cores"],
             rows,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from admitd.simulation.trace import Task
 
 LINE = 3 << 30
-INTERPRETER, START_UP, MEBIBYTES_A_SECOND = 4, 0.02, 2000  # of the benchmark's worker
+INTERPRETER, START_UP = 4, 0.02  # of the benchmark's worker
 
 
 class Work(NamedTuple):
@@ -50,9 +50,11 @@ def shrunk(jobs: list[Work]) -> list[Work]:
     return [Work(job.mebibytes // 10, 0, 0.2) for job in jobs]
 
 
-def as_trace(jobs: list[Work]) -> list[Task]:
+def as_trace(jobs: list[Work], mebibytes_a_second: float = 2000) -> list[Task]:
+    """How fast a worker can allocate depends on the machine."""
+
     def task(index: int, work: Work) -> Task:
-        busy, idle = work.mebibytes / MEBIBYTES_A_SECOND, START_UP + work.sleep
+        busy, idle = work.mebibytes / mebibytes_a_second, START_UP + work.sleep
         seconds = idle + work.grow + busy + work.hold
         grown = (min(max(seconds * point / 100 - idle, 0) / (work.grow + busy), 1) for point in range(1, 101))
         memory = tuple(INTERPRETER + share * work.mebibytes for share in grown)

@@ -16,7 +16,7 @@ from random import Random
 
 from admitd.host.memory import HostMemory
 from admitd.simulation.host import Host
-from integration.benchmarks.mixes import LINE, MIXES, as_trace, shrunk
+from integration.benchmarks.mixes import LINE, MIXES, START_UP, Work, as_trace, shrunk
 from integration.benchmarks.tools import DEFAULT_CONFIG, new_site, quietly, table, timed
 from tests.harness import MIB, PROGRAMS
 
@@ -129,6 +129,14 @@ def compare(name, prepare, line, largest, total, peers):
     ]
 
 
+def allocation_rate(mebibytes):
+    """Of one worker on its own, in MiB a second, so that the simulator plays the jobs as this machine runs them."""
+    with new_site() as site:
+        (line,) = write_jobs(site, [Work(mebibytes, 0, 0)])
+        times = [timed(quietly(*shlex.split(line), cwd=site.work)) for _ in range(5)]
+    return mebibytes / (statistics.median(times) - START_UP)
+
+
 def synthetic(name, seed, peers):
     mix = MIXES[name](Random(seed))
 
@@ -140,11 +148,11 @@ def synthetic(name, seed, peers):
 
     sizes = [work.mebibytes * MIB for work in mix]
     rows = compare(name.replace("_", " "), prepare, LINE, max(sizes), sum(sizes), peers)
-    host = Host(LINE, os.cpu_count())
+    host, rate = Host(LINE, os.cpu_count()), allocation_rate(max(sizes) // MIB)
     if name == "tenfold":
-        host.play(as_trace(shrunk(mix)))
+        host.play(as_trace(shrunk(mix), rate))
     for row in rows[:2]:
-        row[-1] = f"{host.play(as_trace(mix)).seconds:.1f} s"
+        row[-1] = f"{host.play(as_trace(mix, rate)).seconds:.1f} s"
     return rows
 
 

@@ -34,6 +34,10 @@ PACKAGES = (
     "ninja-build",
     "googletest",
     *(f"librust-{name}-{version}-dev" for name, version in CRATES.items()),
+    *(
+        f"librust-{name}-dev"
+        for name in ("clap-2+suggestions", "grep", "ignore", "num-cpus", "serde-derive", "serde-json")
+    ),
 )
 DEBIAN_CRATES = "/usr/share/cargo/registry"
 DEBIAN_SOURCES = "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
@@ -114,19 +118,30 @@ def yaml_cpp(folder):
     return Project("yaml-cpp, ninja", folder, "ninja", "-j0", "ninja -t clean", "**/*.cpp.o")
 
 
+def with_cargo(name, folder):
+    """Its dependencies are Debian's packages of them."""
+    (folder / ".cargo").mkdir(exist_ok=True)
+    (folder / ".cargo/config.toml").write_text(
+        f'[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "{DEBIAN_CRATES}"\n'
+        '[build]\nrustflags = ["--allow=warnings"]\n'
+    )
+    return Project(name, folder, "cargo build --offline --quiet", "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
+
+
 def crates(folder):
     needs = "".join(f'{name} = "{version}"\n' for name, version in CRATES.items())
-    files = {
-        "Cargo.toml": f'[package]\nname = "user"\nversion = "0.1.0"\n[dependencies]\n{needs}',
-        "src/main.rs": "fn main() {}\n",
-        ".cargo/config.toml": f'[source]\ncrates-io.replace-with = "debian"\ndebian.directory = "{DEBIAN_CRATES}"\n',
-    }
-    for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    build = "cargo build --offline --quiet"
-    return Project("crates, cargo", folder, build, "-j1000", "rm -rf target", "target/debug/deps/*.rlib")
+    (folder / "Cargo.toml").write_text(f'[package]\nname = "user"\nversion = "0.1.0"\n[dependencies]\n{needs}')
+    (folder / "src").mkdir()
+    (folder / "src/main.rs").write_text("fn main() {}\n")
+    return with_cargo("crates, cargo", folder)
 
 
-TUNED_TO = {"re2": re2, "googletest": googletest, "leveldb": leveldb}  # the simulated tests replay their compilers
-PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": yaml_cpp, "cargo": crates}
+def ripgrep(folder):
+    unpack("rust-ripgrep", folder)
+    # Debian leaves out an allocator for musl and an optional feature, and this build needs neither.
+    shell("rm Cargo.lock; sed -i '/dependencies.jemallocator/,+1d; /^simd-accel/d' Cargo.toml", folder)
+    return with_cargo("ripgrep, cargo", folder)
+
+
+TUNED_TO = {"re2": re2, "googletest": googletest, "leveldb": leveldb, "crates": crates}
+PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": yaml_cpp, "cargo": ripgrep}

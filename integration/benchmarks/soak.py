@@ -25,7 +25,7 @@ def some_job(random, serial, site):
     mark = f"echo {serial} >>ran; "
     # The kernel's own lock goes with its holder, so it is busy only if admitd has let two holders in.
     alone = "exec 8>turn; flock -n 8 || echo >>shared; sleep 0.2"
-    build = f"seq 8 | xargs -P 0 -I N {step(site, '/dev/null', 40)}"
+    build = f"seq 8 | xargs -P 0 -I {{}} {step(site, '/dev/null', 40)}"
     return random.choice(
         [
             ["run", "--", "sh", "-c", mark + "sleep 0.2"],
@@ -126,6 +126,8 @@ def main():
             [f"{options.minutes:g} minutes", "Count"],
             [*rows, ["Daemon RSS at the end", f"{rss(site.daemon.pid):.0f} MiB"]],
         )
+    if not builds:
+        sys.exit("No build had a branch held, so this run says nothing about held builds.")
     sys.exit(any(found.values()))
 
 
