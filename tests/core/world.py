@@ -6,6 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from admitd.core.door import Core
+from admitd.core.effects import TimeUp
 from admitd.core.events.host import Configured, HostRead, Sampled
 from admitd.core.events.jobs import Gone, Reported, StopAsked
 from admitd.core.events.requests import Bound, Requested
@@ -119,4 +120,7 @@ class World:
         return self.jobs(*BOUND)
 
     def _handle(self, event):
-        self.effects += self.core.handle(event, self.now)
+        self.effects += (effects := self.core.handle(event, self.now))
+        for effect in effects:
+            if isinstance(effect, TimeUp):
+                self._handle(StopAsked(effect.job, effect.verdict))

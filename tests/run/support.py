@@ -2,6 +2,8 @@
 
 import os
 import select
+import signal
+from contextlib import contextmanager
 
 from tests.harness import TIMEOUT, eventually
 
@@ -44,3 +46,12 @@ def line(stream):
 
 def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
+
+
+@contextmanager
+def stopped(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)

@@ -2,32 +2,21 @@
 
 import asyncio
 import json
-import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 import admitd
 from tests.harness import TIMEOUT, eventually, is_alive, until_exists
-from tests.run.support import AMPLE, fill_pool, line, pid_in
+from tests.run.support import AMPLE, fill_pool, line, pid_in, stopped
 
 VERBS = [
     *("status", "list", "show 1", "why", "top", "events", "metrics", "plan", "wait 1", "logs -f 1", "stop 9", "gc -n"),
     *("run touch ran", "submit touch ran", "reserve", "reserve --count 2", "resume 9", "clear 9", "breaker list"),
     *("workspace list", "drain --undo", "batch lines"),
 ]
-
-
-@contextmanager
-def stopped(site):
-    site.daemon.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        site.daemon.send_signal(signal.SIGCONT)
 
 
 def ends(process):
@@ -47,7 +36,7 @@ def test_every_verb_and_client_gives_up_and_nothing_starts_later(daemon):
         lambda: next(client.events()),
         lambda: asyncio.run(admitd.AsyncClient(daemon.socket).run(["touch", "ran"], cwd=daemon.work)),
     ]
-    with ThreadPoolExecutor(len(calls)) as pool, stopped(daemon):
+    with ThreadPoolExecutor(len(calls)) as pool, stopped(daemon.daemon):
         futures = [pool.submit(call) for call in calls]
         assert [ends(process) for process in [daemon.spawn(*verb.split()) for verb in VERBS]] == [125] * len(VERBS)
         for future in futures:
@@ -62,7 +51,7 @@ def test_a_waiting_caller_keeps_its_own_time(daemon):
     limits = [["--max-wait", "8s"], ["--deadline", "8s"], []]
     timed, dated, patient = (daemon.spawn("run", "-m", "50M", *limit, "echo", "ran") for limit in limits)
     assert all("waits" in line(process.stderr) for process in (timed, dated, patient))
-    with stopped(daemon):
+    with stopped(daemon.daemon):
         with pytest.raises(admitd.AdmitError, match="does not answer"):
             daemon.client().wait(blocker, timeout=0.1)
         assert (ends(timed), ends(dated)) == (75, 124)
@@ -73,7 +62,7 @@ def test_a_waiting_caller_keeps_its_own_time(daemon):
 def test_a_finished_run_ends_when_it_is_asked_to_and_its_result_is_recorded(daemon):
     process = daemon.spawn("run", "sh", "-c", 'echo $$ >pid; "$@"; exit 3', "-", *until_exists("go"))
     pid = pid_in(daemon.work / "pid")
-    with stopped(daemon):
+    with stopped(daemon.daemon):
         (daemon.work / "go").touch()
         eventually(lambda: not is_alive(pid))
         process.terminate()
@@ -127,7 +116,7 @@ def test_json_tells_of_a_wait_that_a_shutdown_ended(daemon, quiet):
 def test_a_timeout_holds_while_the_daemon_is_stopped(daemon):
     process = daemon.spawn("run", "--timeout", f"{AMPLE}s", "sh", "-c", "echo $$ >pid; exec sleep 600")
     pid = pid_in(daemon.work / "pid")
-    with stopped(daemon):
+    with stopped(daemon.daemon):
         assert ends(process) == 124
         eventually(lambda: not is_alive(pid))
     assert daemon.reaches(1, "RELEASED")["outcome"] == "deadline-exceeded"

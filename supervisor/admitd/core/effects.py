@@ -5,7 +5,7 @@ from msgspec import Struct
 from admitd.core.breaker.scopes import Scope
 from admitd.core.builds.room import Room
 from admitd.core.history import History
-from admitd.core.job.model import Event, Job, Outcome
+from admitd.core.job.model import Event, Job, Outcome, Verdict
 
 
 class Effect(Struct, frozen=True):
@@ -30,6 +30,13 @@ class Changed(Effect, frozen=True):
 class Stop(Effect, frozen=True):
     job: Job
     at_once: bool
+
+
+class TimeUp(Effect, frozen=True):
+    """Ask for the job's stop with this verdict, unless its command has ended and only the report is still to come."""
+
+    job: Job
+    verdict: Verdict
 
 
 class Pause(Effect, frozen=True):

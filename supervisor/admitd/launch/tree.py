@@ -125,6 +125,15 @@ class Tree:
                 return stat.holder
         return occupied and (self._cgroup is None or cgroups.pids(self._cgroup) != [os.getpid()])
 
+    def command_may_run(self) -> bool:
+        """Of a process that its launcher has bound, the whole tree counts as the command."""
+        attempt = self.job.attempt
+        with suppress(OSError):
+            if attempt.supervised:
+                return any(map(processes.living, attempt.holders[attempt.kept :]))
+            return bool(self.witness())
+        return True
+
     def sample(self, drivers: frozenset[str]) -> Usage:
         """With its branches. Drivers are looked for only among processes that were listed for another reason."""
         self._listed = None

@@ -10,6 +10,7 @@ from admitd.core.job import endings, lifecycle
 from admitd.core.job.lifecycle import FOR_MEMORY
 from admitd.core.job.model import Happening, Holder, Job, Owner, Placement, Places, State
 from admitd.core.quantities import format_size
+from admitd.core.scheduling import waits
 from admitd.core.scheduling.scheduler import Scheduler
 
 
@@ -93,9 +94,14 @@ class Unattached(Event, frozen=True):
 
 
 class Abandoned(Event, frozen=True):
-    """Its caller has gone. A request that was also submitted goes on detached, and any other ends."""
+    """Its caller has gone. A request that was also submitted goes on detached, and any other ends.
+
+    A caller that no daemon answers ends its job and itself when the time is up, so then the limit is the cause. That is
+    not assumed of one that went `unwatched`, since it may have been killed long before.
+    """
 
     job: Job
+    unwatched: bool = False
 
     def apply(self, core: Scheduler, now: float) -> None:
         job = self.job
@@ -111,7 +117,8 @@ class Abandoned(Event, frozen=True):
                 core.registry.line_up(job)
                 core.registry.record(job, Happening.QUEUED, detail, now)
         elif not (job.attempt.reported or job.attempt.leftover):
-            core.stop(job, endings.ABANDONED, now, at_once=True)
+            overdue = None if self.unwatched else waits.overdue(core, job, now)
+            core.stop(job, overdue or endings.ABANDONED, now, at_once=True)
 
 
 class Awaited(Event, frozen=True):

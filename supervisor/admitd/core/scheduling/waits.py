@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from admitd.core.effects import TimeUp
 from admitd.core.errors import NeverFits
 from admitd.core.job import endings
 from admitd.core.job.lifecycle import BOUND
@@ -47,14 +48,21 @@ def give_up(scheduler: Scheduler, held: list[Held], now: float) -> bool:
 def expire(scheduler: Scheduler, now: float) -> bool:
     registry, expired = scheduler.registry, False
     while (id := scheduler.timers.pop_due(now)) is not None:
-        if job := registry.jobs.get(id):
-            due = timers.first_limit(job, registry.policy)
-            if due and due[0] <= now:
-                scheduler.stop(job, _out_of_time(scheduler, job, due[1], now), now)
-                expired = True
-            else:
-                scheduler.timers.arm(job, registry.policy)
+        if (job := registry.jobs.get(id)) is None:
+            continue
+        if (verdict := overdue(scheduler, job, now)) is None:
+            scheduler.timers.arm(job, registry.policy)
+        elif job.state in BOUND:
+            registry.effects.append(TimeUp(job, verdict))
+        else:
+            scheduler.stop(job, verdict, now)
+            expired = True
     return expired
+
+
+def overdue(scheduler: Scheduler, job: Job, now: float) -> Verdict | None:
+    due = timers.first_limit(job, scheduler.registry.policy)
+    return _out_of_time(scheduler, job, due[1], now) if due and due[0] <= now else None
 
 
 def _holds_up_others(scheduler: Scheduler, job: Job) -> bool:

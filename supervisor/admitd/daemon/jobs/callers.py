@@ -30,7 +30,7 @@ class Callers:
             except OSError:
                 return  # not known to be dead; an unbound reservation still lapses
             if pidfd is None:
-                self.abandon(job)
+                self.abandon(job, unwatched=True)
                 return
             self._watched[caller] = pidfd, {}
             self._engine.loop.add_reader(pidfd, self._died, caller)
@@ -43,10 +43,10 @@ class Callers:
             self._watched[caller][1].pop(job.id, None)
             self._sweep = self._sweep or self._engine.loop.call_later(LINGER, self._forget_idle)
 
-    def abandon(self, job: Job) -> None:
+    def abandon(self, job: Job, *, unwatched: bool = False) -> None:
         self.detach(job)
         self._engine.records.unindex(job)  # if it goes on detached, the caller's token must not withdraw it
-        self._engine.send(Abandoned(job))
+        self._engine.send(Abandoned(job, unwatched))
         self._engine.records.index(job)
 
     def _forget_idle(self) -> None:

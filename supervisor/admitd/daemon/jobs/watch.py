@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop
+from admitd.core.effects import Hold, KillBranch, PageOut, Pause, Relimit, Resume, Stop, TimeUp
 from admitd.core.events import Event
 from admitd.core.events.jobs import (
     Gone,
@@ -68,6 +68,7 @@ class Watch:
         self._cgroups: dict[str, Job] = {}
         engine.backend.on_stop(self._on_scope_stopped)
         engine.on(Stop, self._stop)
+        engine.on(TimeUp, self._time_up)
         engine.on(Pause, lambda effect: self._with_tree(effect.job, Tree.pause))
         engine.on(PageOut, lambda effect: self._page_out(effect.job))
         engine.on(Resume, lambda effect: self._with_tree(effect.job, Tree.resume))
@@ -316,6 +317,10 @@ class Watch:
             watched.tree.resume()
             watched.pause = 0.002
             self.review(effect.job)
+
+    def _time_up(self, effect: TimeUp) -> None:
+        if (watched := self.watched.get(effect.job.id)) and watched.tree.command_may_run():
+            self._engine.stop(effect.job, effect.verdict)
 
     def relimit(self, job: Job) -> None:
         async def move_limit() -> None:
