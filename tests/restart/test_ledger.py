@@ -11,6 +11,7 @@ import pytest
 
 from admitd.core.errors import LedgerFailed
 from admitd.ledger import schema
+from admitd.ledger.reserve import Reserve
 from tests.harness import MIB, PROGRAMS, TIMEOUT, eventually, is_alive
 from tests.restart.support import ended, let_go, running
 
@@ -134,3 +135,14 @@ def test_state_folder_need_not_be_utf8(site):
     site.env["XDG_STATE_HOME"] = str(site.folder / "caf\udce9")
     assert site.start().status()["ledger"]["path"].endswith("/admitd/ledger.db")
     assert site.admit("run", "--", "echo", "hello").stdout == "hello\n"
+
+
+def test_the_reserve_does_not_make_anew_a_state_folder_that_was_moved(tmp_path):
+    (state := tmp_path / "state").mkdir()
+    reserve = Reserve(f"{state}/ledger")
+    moved = state.rename(tmp_path / "moved")
+    reserve.refill()
+    assert not state.exists()
+    moved.rename(state)
+    reserve.refill()
+    assert reserve.release()

@@ -24,7 +24,8 @@ class Reserve:
         """Take as much as is missing and free. Call it as soon as the ledger has had what it needed."""
         for number in [number for number in range(PIECES) if number not in self._held]:
             try:
-                os.makedirs(self._folder, 0o700, exist_ok=True)
+                with suppress(FileExistsError):
+                    os.mkdir(self._folder, 0o700)  # a state folder that was moved away must not be made anew
                 fd = os.open(self._path(number), os.O_WRONLY | os.O_CREAT, 0o600)
                 try:
                     os.posix_fallocate(fd, 0, PIECE)
