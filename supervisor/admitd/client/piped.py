@@ -73,7 +73,8 @@ class PipedRun(Run):
             if self._has_pipes:
                 yield from self._pump() if end is None else within(end - time.monotonic(), self._pump())
         except TimeoutError:
-            self.cut_short = True
+            self._read_what_is_there()  # this process may have been held up, while the pipes were closed in time
+            self.cut_short = self._has_pipes
 
     def may_spawn_early(self) -> bool:
         """Only a few at a time, because a program may have thousands of requests waiting."""

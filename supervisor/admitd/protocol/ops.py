@@ -145,6 +145,7 @@ def within(seconds: float, op: Op[T]) -> Op[T]:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             yield Wait(timeout=left)
+        yield Wait(timeout=0)  # a process that was held up finds the answer and the end of its time together
         raise TimeoutError(f"no answer within {seconds:g}s")
 
     return alongside(op, alarm())

@@ -32,8 +32,10 @@ def check_same_request(recorded: Job, new: Job) -> None:
 
 
 def is_settled(job: Job) -> bool:
-    """Only a job's own verdict settles its key, and a job that never ran has given none."""
-    return job.has_run and job.attempt.outcome in SETTLING and not job.attempt.output_lost
+    """Only a job's own verdict settles its key. One that never ran gave none, nor did one whose end nobody reported."""
+    attempt = job.attempt
+    is_presumed = attempt.outcome is Outcome.DEADLINE_EXCEEDED and attempt.supervised and not attempt.reported
+    return job.has_run and attempt.outcome in SETTLING and not (attempt.output_lost or is_presumed)
 
 
 def holds_key(job: Job) -> bool:

@@ -38,6 +38,7 @@ from admitd.launch.tree import Tree
 
 LEFTOVER_GRACE = 0.25  # a leftover that may not stay often ends by itself just after the command, like `>(tee log)`
 REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for a report of how it ended
+LONG_REPORT_WAIT = 60.0  # the same for a caller that is held up, while nothing waits for that budget
 _STOPPED_BY_MANAGER = Verdict(Outcome.STOPPED, "the service manager or the host stopped it")
 
 
@@ -49,6 +50,7 @@ class Watched:
         self.pause = 0.002
         self.term_at: float | None = None
         self.kill_at: float | None = None
+        self.ended_at: float | None = None  # of the command alone, if that was seen ahead of the report
         self.gone_at: float | None = None
         self.keeper_seen = False
         self.cleared = False
@@ -169,6 +171,16 @@ class Watch:
         if (watched := self.watched.get(job.id)) and watched.term_at is None:
             watched.term_at = self._loop.time() + LEFTOVER_GRACE
 
+    def is_losing_limit(self, job: Job) -> bool:
+        """Its command has just ended, and the report that frees its leftovers from its memory limit is on its way."""
+        watched, now = self.watched[job.id], self._loop.time()
+        if job.elastic or job.attempt.leftover or job.request.keep_background is False:
+            return False
+        if not job.attempt.supervised or watched.tree.command_may_run():
+            return False
+        watched.ended_at = watched.ended_at or now
+        return now < watched.ended_at + REPORT_WAIT
+
     def release(self, job: Job) -> None:
         if watched := self._drop(job):
             self._disarm(watched)
@@ -239,9 +251,8 @@ class Watch:
                 engine.send(Seen(job, doubt=reason))
                 return
         watched.gone_at = watched.gone_at or self._loop.time()
-        wait = watched.gone_at + REPORT_WAIT - self._loop.time()
-        if not job.attempt.reported and wait > 0 and self._expects_report(watched):
-            self._look_again(watched, wait)
+        if not job.attempt.reported and (wait := watched.gone_at + self._patience(watched) - self._loop.time()) > 0:
+            self._look_again(watched, min(wait, 1))
         elif self._cannot_be_corrected(job) and not self._has_heard_manager(watched):
             return
         elif self.kills.needs_unit_result(job):
@@ -250,13 +261,14 @@ class Watch:
         else:
             self.release(job)
 
-    def _expects_report(self, watched: Watched) -> bool:
-        """A launcher's may come after the release, except that work which runs after this job would be refused."""
-        job = watched.tree.job
-        if job.attempt.supervised:
-            return job.caller is not None
-        decides = self._engine.core.has_dependents(job) and not (watched.cleared or job.attempt.verdict)
-        return decides or job.id in self.awaited
+    def _patience(self, watched: Watched) -> float:
+        """A launcher's report may come after the release, but work that runs after this job would then be refused."""
+        job, core = watched.tree.job, self._engine.core
+        if not job.attempt.supervised:
+            decides = core.has_dependents(job) and not (watched.cleared or job.attempt.verdict)
+            return REPORT_WAIT if decides or job.id in self.awaited else 0
+        is_in_the_way = core.has_candidates or core.paused or core.draining or job.attempt.verdict
+        return 0 if job.caller is None else REPORT_WAIT if is_in_the_way else LONG_REPORT_WAIT
 
     async def _conclude(self, job: Job) -> None:
         await self.kills.conclude(job)
@@ -319,8 +331,12 @@ class Watch:
             self.review(effect.job)
 
     def _time_up(self, effect: TimeUp) -> None:
-        if (watched := self.watched.get(effect.job.id)) and watched.tree.command_may_run():
-            self._engine.stop(effect.job, effect.verdict)
+        job = effect.job
+        if (watched := self.watched.get(job.id)) and watched.tree.command_may_run():
+            self._engine.stop(job, effect.verdict)
+        elif job.request.keep_background is False:
+            self.orphan(job)
+            self.review(job)
 
     def relimit(self, job: Job) -> None:
         async def move_limit() -> None:

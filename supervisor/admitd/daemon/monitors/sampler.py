@@ -5,6 +5,7 @@ import time
 
 from admitd.core.door import FASTEST_SAMPLE
 from admitd.core.events.host import Sampled
+from admitd.core.job.model import Job
 from admitd.core.quantities import MIB
 from admitd.core.readings import Usage
 from admitd.daemon.engine import Engine
@@ -117,7 +118,7 @@ class Sampler:
                     await asyncio.sleep(0)
                     cost, began = cost + spent, time.perf_counter()
             for id, each in visited:
-                if watched.get(id) is not each:
+                if watched.get(id) is not each or self._is_excused(each.tree.job, samples[id]):
                     samples.pop(id, None)
             # Whether jobs grew or shrank meanwhile, the lower reading cannot make their use count twice.
             after = engine.host.read() if samples else before
@@ -138,6 +139,9 @@ class Sampler:
 
     def _read(self, tree: Tree, names: frozenset[str]) -> Usage:
         return self._io.added_to(tree.sample(names), tree, self._loop.time())
+
+    def _is_excused(self, job: Job, usage: Usage) -> bool:
+        return (usage.memory or 0) > job.grant.reserved and self._watch.is_losing_limit(job)
 
     def _pause_again(self, samples: dict[int, Usage]) -> None:
         """A paused job grows if someone has sent it SIGCONT, or if it forked as it was being stopped."""
