@@ -1,5 +1,7 @@
 """What a failed sample means, and what sampling costs while jobs wait or are paused."""
 
+import pytest
+
 from admitd.core.door import FASTEST_SAMPLE
 from admitd.core.events.host import Sampled
 from admitd.core.events.requests import Requested
@@ -29,6 +31,21 @@ def test_a_long_pause_does_not_keep_sampling_at_its_fastest():
     pace = world.core.pace(world.now)
     assert not pace.is_due(0.05, 0.001, 0)
     assert pace.is_due(0.01, 0.001, -20 * MIB) and pace.is_due(0.3, 0.001, 0)
+
+
+@pytest.mark.parametrize(
+    ("pool", "memory", "is_quick"), [(32 * GIB, None, False), (4 * GIB, None, True), (32 * GIB, GIB, True)]
+)
+def test_a_job_that_grows_is_sampled_quickly_only_while_it_is_young_or_could_soon_reach_a_limit(pool, memory, is_quick):
+    world = World(pool=pool)
+    job = world.run(memory, use=10 * MIB)
+    assert world.core.pace(world.now).tick == FASTEST_SAMPLE
+    for _ in range(20):
+        world.use[job.id] += 10 * MIB
+        world.advance(0.1)
+    pace = world.core.pace(world.now)
+    assert (pace.tick == FASTEST_SAMPLE, pace.is_due(0.02, 0.001, 10 * MIB)) == (is_quick, is_quick)
+    assert pace.is_due(0.1, 0.001, 10 * MIB)
 
 
 def test_a_tight_build_is_sampled_before_it_can_fill_its_room_and_not_at_every_look():

@@ -167,7 +167,8 @@ class Core:
             paused=bool(memory.growth.paused) or now < builds.bursts_until,
             waiting=self.has_candidates,
             fixed=bool(memory.totals.fixed),
-            alert=now < guard.grew + TUNING.alert_for,
+            started=now < guard.began + TUNING.alert_for,
+            grew=now < guard.grew + TUNING.alert_for,
             slack=builds.slack,
         )
 

@@ -26,11 +26,11 @@ class Guard:
         self._registry, self._memory, self._growth, self._ceilings = registry, memory, memory.growth, ceilings
         self._obstacles: dict[int, Obstacle | None] = {}  # of the paused jobs; None for one paused with its partner
         self._paging = Paging()
-        self.grew = -TUNING.alert_for  # when a job last started or grew
+        self.began = self.grew = -TUNING.alert_for  # when a job last started, and when one last grew
         self.growing = False  # an elastic job has not settled
 
     def started(self, job: Job, now: float) -> None:
-        self.grew, self.growing = now, self.growing or job.elastic
+        self.began, self.growing = now, self.growing or job.elastic
         self._paging.forget(job.id)
         if member := self._growth.members.get(job.id):
             member.sampled = now

@@ -19,13 +19,19 @@ class Pace(NamedTuple):
     paused: bool
     waiting: bool
     fixed: bool  # a job has a limit of its own, which it may be near however much room there is
-    alert: bool  # a job has started or grown lately
+    started: bool  # a job has started lately
+    grew: bool  # one has grown lately
     slack: int | None  # how much a build that is near its room may grow before it could have to hold a branch
 
     @property
     def burst(self) -> int:
         """What the host's cores can allocate in a second."""
         return TUNING.burst * self.cores
+
+    @property
+    def alert(self) -> bool:
+        """A job that has just started may be over soon. Growth is urgent only if it could soon reach a limit."""
+        return self.started or (self.grew and (self.fixed or self.room < self.burst * TUNING.alert_for))
 
     @property
     def tick(self) -> float:
@@ -38,7 +44,8 @@ class Pace(NamedTuple):
     def after(self, seconds: float, use_at: Callable[[float], int]) -> "Pace":
         """The pace that samples would have led to in this time, in which `use_at` gives the jobs' use."""
         grown = use_at(seconds) - use_at(max(seconds - TUNING.alert_for, 0))
-        return self._replace(alert=grown > TUNING.stir or (self.alert and seconds < TUNING.alert_for))
+        is_soon = seconds < TUNING.alert_for
+        return self._replace(started=self.started and is_soon, grew=grown > TUNING.stir or (self.grew and is_soon))
 
     def is_due(self, age: float, cost: float, change: int) -> bool:
         """Whether to sample, given the last sample's age and cost, and the change in the host's total since."""
