@@ -12,7 +12,7 @@ from typing import NamedTuple
 from admitd.host import processes
 from admitd.launch.meter import sizes_of
 from admitd.launch.tree import descend
-from integration.benchmarks.projects import PROJECTS, TUNED_TO, Project, install, shell
+from integration.benchmarks.projects import PROJECTS, TOGETHER, Project, install, shell
 from integration.benchmarks.tools import DEFAULT_CONFIG, cpu_seconds, ms, new_site, percentile, table, timed
 from tests.harness import MIB, eventually
 
@@ -173,7 +173,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_known_args()[0]
     chosen, rounds = options.only or PARTS, options.rounds
-    sharing = [name for name in PROJECTS if name not in TUNED_TO and "together" in chosen]
+    sharing = [*TOGETHER] if "together" in chosen else []
     if names := [name for name in PROJECTS if name in chosen or name in sharing]:
         install()
         with new_site() as site:

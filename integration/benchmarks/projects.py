@@ -143,5 +143,16 @@ def ripgrep(folder):
     return with_cargo("ripgrep, cargo", folder)
 
 
+def hyperfine(folder):
+    unpack("rust-hyperfine", folder)
+    # Debian's patches fit it to the versions of the crates that Debian has. The build needs none of those for tests.
+    source = CACHE / "rust-hyperfine"
+    shell(f"apt-get build-dep --yes --no-install-recommends {source}/*.dsc; tar -xf {source}/*.debian.tar.*", folder)
+    shell("for name in $(cat debian/patches/series); do patch -p1 <debian/patches/$name; done", folder)
+    shell(r"rm -f Cargo.lock; sed -i '/^\[dev-dependencies/,/^$/d' Cargo.toml", folder)
+    return with_cargo("hyperfine, cargo", folder)
+
+
 TUNED_TO = {"re2": re2, "googletest": googletest, "leveldb": leveldb, "crates": crates}
-PROJECTS = TUNED_TO | {"make": cryptopp, "ninja": yaml_cpp, "cargo": ripgrep}
+TOGETHER = {"make": cryptopp, "ninja": yaml_cpp, "cargo": ripgrep}
+PROJECTS = TUNED_TO | TOGETHER | {"hyperfine": hyperfine}
