@@ -152,6 +152,10 @@ class Engine:
                     del self._watchers[id]
         return True
 
+    def is_watched(self, id: int) -> bool:
+        """A call waits for this execution."""
+        return id in self._watchers
+
     def wake(self, id: int) -> None:
         for call in (*self._watchers.get(id, ()), *self._watchers.get(ANY, ())):
             call.nudge()

@@ -145,7 +145,9 @@ def within(seconds: float, op: Op[T]) -> Op[T]:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             yield Wait(timeout=left)
-        yield Wait(timeout=0)  # a process that was held up finds the answer and the end of its time together
+        # A process that was held up finds the answer and the end of its time together, and the answer counts.
+        yield Wait(timeout=0)  # `op` has one more look
+        yield Wait(timeout=0)  # and its result is taken before this step
         raise TimeoutError(f"no answer within {seconds:g}s")
 
     return alongside(op, alarm())

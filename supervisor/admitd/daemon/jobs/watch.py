@@ -38,7 +38,7 @@ from admitd.launch.tree import Tree
 
 LEFTOVER_GRACE = 0.25  # a leftover that may not stay often ends by itself just after the command, like `>(tee log)`
 REPORT_WAIT = 5.0  # how long a tree that is gone keeps its budget for a report of how it ended
-LONG_REPORT_WAIT = 60.0  # the same for a caller that is held up, while nothing waits for that budget
+LONG_REPORT_WAIT = 60.0  # the same while somebody waits for that report, and nothing for the budget
 _STOPPED_BY_MANAGER = Verdict(Outcome.STOPPED, "the service manager or the host stopped it")
 
 
@@ -174,9 +174,10 @@ class Watch:
     def is_losing_limit(self, job: Job) -> bool:
         """Its command has just ended, and the report that frees its leftovers from its memory limit is on its way."""
         watched, now = self.watched[job.id], self._loop.time()
-        if job.elastic or job.attempt.leftover or job.request.keep_background is False:
+        must_go = job.request.keep_background is False or job.attempt.verdict or watched.term_at is not None
+        if must_go or job.elastic or job.attempt.leftover or not job.attempt.supervised:
             return False
-        if not job.attempt.supervised or watched.tree.command_may_run():
+        if watched.tree.command_may_run():
             return False
         watched.ended_at = watched.ended_at or now
         return now < watched.ended_at + REPORT_WAIT
@@ -267,8 +268,9 @@ class Watch:
         if not job.attempt.supervised:
             decides = core.has_dependents(job) and not (watched.cleared or job.attempt.verdict)
             return REPORT_WAIT if decides or job.id in self.awaited else 0
-        is_in_the_way = core.has_candidates or core.paused or core.draining or job.attempt.verdict
-        return 0 if job.caller is None else REPORT_WAIT if is_in_the_way else LONG_REPORT_WAIT
+        is_needed = core.has_dependents(job) or self._engine.is_watched(job.id)
+        is_in_the_way = core.has_candidates or core.paused or core.draining or job.attempt.verdict or watched.cleared
+        return 0 if job.caller is None else LONG_REPORT_WAIT if is_needed and not is_in_the_way else REPORT_WAIT
 
     async def _conclude(self, job: Job) -> None:
         await self.kills.conclude(job)
