@@ -54,6 +54,14 @@ def is_alive(pid):
         return False
 
 
+def folder_of(process):
+    """Empty if it cannot be read. psutil would raise for another test's process, whose folder's path is too long."""
+    try:
+        return os.readlink(f"/proc/{process.pid}/cwd")
+    except OSError:
+        return ""
+
+
 def python(code):
     """A command that runs this code in a small interpreter."""
     return [sys.executable, "-I", "-S", "-c", code]

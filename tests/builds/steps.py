@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-from tests.harness import eventually
+from tests.harness import eventually, folder_of
 
 DRIVER = "make" if shutil.which("make") else "xargs"
 
@@ -54,8 +54,8 @@ def build(site, count, mebibytes, *gate, name="Makefile", before=None):
 
 def processes(site):
     """All that run in the site's folder, but for the daemon."""
-    found = psutil.process_iter(["cwd", "status", "name"])
-    return [each for each in found if each.info["cwd"] == str(site.work) and each.pid != site.daemon.pid]
+    found = psutil.process_iter(["status", "name"])
+    return [each for each in found if folder_of(each) == str(site.work) and each.pid != site.daemon.pid]
 
 
 def stopped(site):

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.harness import TIMEOUT, eventually
+from tests.harness import TIMEOUT, eventually, folder_of
 from tests.run.support import live
 
 # `later` returns when the test has seen the command's own result. `server` is what must survive.
@@ -77,8 +77,8 @@ def start(site, way):
 
 
 def processes_below(folder):
-    found = psutil.process_iter(["cwd", "cmdline"])
-    return [each for each in found if (each.info["cwd"] or "").startswith(f"{folder}/") and each.info["cmdline"]]
+    found = psutil.process_iter(["cmdline"])
+    return [each for each in found if folder_of(each).startswith(f"{folder}/") and each.info["cmdline"]]
 
 
 def is_server(process):
@@ -112,7 +112,7 @@ def test_it_ends_as_it_does_bare(shared, shape):
             "stderr": (work / f"{way}.err").read_bytes(),
             "status": statuses[way],
             "files": {file.name: file.read_bytes() for file in (work / way).iterdir()},
-            "survivors": sorted(each.info["cmdline"] for each in survivors if each.info["cwd"] == str(work / way)),
+            "survivors": sorted(each.info["cmdline"] for each in survivors if folder_of(each) == str(work / way)),
         }
 
     bare, submitted, batched = result("bare"), result("submit"), result("batch")
