@@ -19,9 +19,8 @@ def main(arguments: Arguments) -> int:
     while (page := drive(pages.next())) is not None:
         found += ((each["created"], _task(each)) for each in page if _has_run(each))
     found.sort(key=lambda pair: pair[0])  # a resumed execution keeps its id
-    for created, task in found:
-        arrived = msgspec.structs.replace(task, arrives=round(created - found[0][0], 3))
-        calls.print_bytes(msgspec.json.encode(arrived) + b"\n")
+    arrived = (msgspec.structs.replace(task, arrives=round(created - found[0][0], 3)) for created, task in found)
+    calls.print_bytes(msgspec.json.Encoder().encode_lines(arrived))
     if not found:
         terminal.say(f"no command of yours has ended{' since then' if arguments.get('since') else ''}")
     return 0
