@@ -157,10 +157,7 @@ class Foreground(Run):
                     self._stop_too(signal.SIGTSTP, signals, child)
 
     def _caught(self, signals: int) -> bytes:
-        try:
-            numbers = os.read(signals, 4096)
-        except BlockingIOError:
-            return b""
+        numbers = process.caught_signals(signals)
         for number in numbers:
             self._end_asked |= number in self._ends
             self._stop_asked = number == signal.SIGTSTP or (self._stop_asked and number != signal.SIGCONT)

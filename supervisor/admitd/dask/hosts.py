@@ -8,7 +8,6 @@ from distributed import Client, Future
 
 from admitd.client import request
 from admitd.client.arguments import Args, Options, Text, argv_of, command_of, parameters_of
-from admitd.client.request import absolute
 from admitd.core.errors import InvalidRequest
 from admitd.dask import task
 from admitd.dask.order import Order, Result
@@ -52,7 +51,7 @@ class Hosts:
         Cancelling the future stops the command, and so does dropping it.
         """
         command = command_of(argv_of(args, shell), None, env or {})
-        folder = absolute(os.fsencode(cwd or "."))
+        folder = request.absolute(os.fsencode(cwd or "."))
         return self.send(Order(list(command.argv), folder, dict(command.environment), parameters_of(options)))
 
     def send(self, order: Order) -> "Future[Result]":

@@ -10,9 +10,13 @@ def _target(pid: int, fd: int | str) -> str | None:
     return None
 
 
+def stdout_of(pid: int) -> str | None:
+    return _target(pid, 1)
+
+
 def reads_stdout_of(reader: int, writer: int) -> bool:
     """Whether the stdout of `writer` is a pipe that `reader` has open. False if that cannot be seen."""
-    if (pipe := _target(writer, 1)) and pipe.startswith("pipe:"):
+    if (pipe := stdout_of(writer)) and pipe.startswith("pipe:"):
         with suppress(OSError):
             return any(_target(reader, fd) == pipe for fd in os.listdir(f"/proc/{reader}/fd"))
     return False

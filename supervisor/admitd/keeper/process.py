@@ -58,6 +58,14 @@ def signal_pipe(signals: set[int]) -> int:
     return read
 
 
+def caught_signals(pipe: int) -> bytes:
+    """The numbers that a `signal_pipe` has now, without waiting for any."""
+    try:
+        return os.read(pipe, 4096)
+    except BlockingIOError:
+        return b""
+
+
 def undo_python() -> None:
     """Put back the signal dispositions that the interpreter changes when it starts."""
     for number in PYTHON_IGNORES:

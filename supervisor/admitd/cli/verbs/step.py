@@ -84,10 +84,7 @@ class _Signals:
         self._caught()  # one that went to the whole group has ended the command without being passed on
 
     def _caught(self) -> bytes:
-        try:
-            numbers = os.read(self._pipe, 4096)
-        except BlockingIOError:
-            return b""
+        numbers = process.caught_signals(self._pipe)
         self.asked_to_end |= any(each in ASKS_TO_END and self._before[each] != signal.SIG_IGN for each in numbers)
         return numbers
 
